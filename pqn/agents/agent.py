@@ -22,6 +22,7 @@ from pqn.engine.rollout import Act, Trajectory, successor_values
 from pqn.engine.shuffle import minibatch_indices
 from pqn.envs import Task, action_mask
 from pqn.networks import QNetwork, Torso
+from pqn.rewrite.interpreter import count_bytes, rewritten
 from pqn.td import exploration
 from pqn.td.returns import lambda_returns
 
@@ -112,7 +113,8 @@ class Agent(abc.ABC):
     def rollout_noise(self, key: Array, hyper: Hyper, progress: Array, length: int, ranks: Array) -> Any:
         """`noise`, with each draw held for `explore_steps`."""
         hold = min(self.config.explore_steps, length)
-        noise = self.noise(key, hyper, progress, -(-length // hold), ranks)
+        draws = -(-length // hold)
+        noise = rewritten(lambda key: self.noise(key, hyper, progress, draws, ranks), self.levers.rules)(key)
         return jax.tree.map(lambda x: jnp.repeat(x, hold, 0)[:length], noise)
 
     def choose(self, q: Array, observation: Any, noise: Any) -> tuple[Array, Array]:
@@ -225,7 +227,3 @@ class Agent(abc.ABC):
 
     def check_output(self, output: Any) -> None:  # noqa: B027
         """Refuse a network whose output for one observation has the wrong shape."""
-
-
-def count_bytes(shapes: Any) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

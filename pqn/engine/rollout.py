@@ -1,6 +1,5 @@
 """The one rollout: a policy acting in many environments."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -8,10 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from pqn.engine.levers import Levers
-from pqn.envs import Step, Task
-from pqn.envs.fusion import count_operations, fusible
+from pqn.envs import Task
+from pqn.rewrite.interpreter import count_bytes, count_operations, rewritten, trace
+from pqn.rewrite.stages import Stages, stages
 
 _LARGEST_UNROLLED_STEP = 600  # operations; unrolling a larger environment only lengthens the compile
+_SMALL_BYTES = 512
 
 
 class Decision(NamedTuple):
@@ -67,8 +68,8 @@ def rollout(
     task: Task, act: Act, envs: Environments, noise: Any, key: Array, length: int, levers: Levers
 ) -> tuple[Environments, Trajectory, Episodes]:
     """`length` steps of every environment. `noise` is [time, envs, ...], or None to act greedily."""
-    keys = jax.random.split(key, (length, len(envs.episode_return)))
-    env_step, unroll = _tuned_step(task, levers)
+    keys = rewritten(lambda key: jax.random.split(key, (length, len(envs.episode_return))), levers.rules)(key)
+    (prepare, env_step), unroll = staged_step(task, levers)
 
     def step(carry: tuple[Environments, Array], inputs: Any) -> tuple[tuple[Environments, Array], Any]:
         (envs, ended), (draw, noise) = carry, inputs
@@ -84,7 +85,7 @@ def rollout(
         return (following, ended + jnp.where(done, running, 0)), record
 
     start = (envs, jnp.zeros((2, keys.shape[1]), jnp.float32))
-    draws = jax.vmap(jax.vmap(task.draw))(keys)
+    draws = jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), jax.vmap(prepare)(keys.ravel()))
     (envs, ended), records = jax.lax.scan(step, start, (draws, noise), unroll=unroll)
     observation, action, scalars, successor, memory = records
     reward, value, terminated, truncated = jnp.unstack(scalars, axis=1)
@@ -114,8 +115,9 @@ def successor_values(act: Act, trajectory: Trajectory) -> Float[Array, "time env
     return jax.lax.while_loop(lambda carry: carry[1].any(), fill_latest, start)[0]
 
 
-def _tuned_step(task: Task, levers: Levers) -> tuple[Callable[..., Step], int]:
-    step = fusible(task.step) if levers.fuse_environment else task.step
-    if levers.unroll > 1 and count_operations(task.first_step) > _LARGEST_UNROLLED_STEP:
-        return step, 1
-    return step, levers.unroll
+def staged_step(task: Task, levers: Levers) -> tuple[Stages, int]:
+    """`task.step`, split so that its draws and resets can be made before the scan, and how far to unroll that."""
+    traced = trace(rewritten(task.step, levers.rules), jax.eval_shape(jax.random.key, 0), task.state, task.action)
+    largest = max(count_bytes((task.state, task.raw_observation)), _SMALL_BYTES)
+    unroll = levers.unroll if count_operations(traced.jaxpr) <= _LARGEST_UNROLLED_STEP else 1
+    return stages(traced, largest), unroll

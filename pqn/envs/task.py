@@ -15,6 +15,7 @@ from jaxtyping import Array
 from pqn.config import MAX_COUNT, ConfigError
 from pqn.envs.parameters import change_parameters, parameter_names
 from pqn.envs.registry import make_env, native_precision, resolve_name
+from pqn.envs.seaquest import with_short_buffers
 
 # Their observations hold only 0 and 1. A declared space is no proof of that: several are wrong.
 _BINARY_MODULES = (
@@ -69,7 +70,7 @@ class Task:
         if params is None or (isinstance(params, Mapping) and not isinstance(env.default_params, Mapping)):
             with native_precision(env):
                 params = change_parameters(env.default_params, params or {})
-        self.env, self.params = env, params
+        self.env, self.params = with_short_buffers(env), params
         self.name: str = getattr(env, "name", type(env).__name__)
         self._binary = type(env).__module__.startswith(_BINARY_MODULES)
         self._inspect()
@@ -106,26 +107,18 @@ class Task:
         return self._cast(*self.env.reset(key, self.params))
 
     @_natively
-    def draw(self, key: Array) -> Any:
-        """Whatever `step` needs of its key that does not depend on the state."""
-        if not self._resets_ahead:
-            return key
-        step_key, reset_key = jax.random.split(key)
-        return step_key, self._cast(*self.env.reset_env(reset_key, self.params))
-
-    @_natively
-    def step(self, draw: Any, state: Any, action: Array) -> Step:
-        """Exactly `env.step` with the key that `draw` was made from."""
+    def step(self, key: Array, state: Any, action: Array) -> Step:
+        """Exactly `env.step`, in the stored types."""
         action = self.env_action(action)
-        if self._resets_ahead:
-            key, fresh = draw
+        if self._has_plain_step:  # cast first, so that a reset drawn ahead is kept in the smaller type
+            key, reset_key = jax.random.split(key)
             successor, state, reward, terminated, _ = self.env.step_env(key, state, action, self.params)
             truncated = self.env.is_truncated(state, self.params)
             done = jnp.logical_or(terminated, truncated).reshape(())
-            stepped = self._cast(successor, state)
+            fresh, stepped = self._cast(*self.env.reset_env(reset_key, self.params)), self._cast(successor, state)
             observation, state = jax.tree.map(functools.partial(jax.lax.select, done), fresh, stepped)
         else:
-            observation, state, reward, terminated, truncated, info = self.env.step(draw, state, action, self.params)
+            observation, state, reward, terminated, truncated, info = self.env.step(key, state, action, self.params)
             successor = info["final_observation"]
         return Step(
             *self._cast(observation, state),
@@ -163,7 +156,7 @@ class Task:
 
         try:
             self._inspect_actions()
-            observation, state, *rest = jax.eval_shape(self.first_step)
+            observation, state, *rest = jax.eval_shape(self._first_step)
         except ConfigError:
             raise
         except Exception as error:
@@ -182,7 +175,7 @@ class Task:
         if mask is not None and (not self.is_discrete or mask.shape != (self.num_actions,)):
             raise ConfigError(f"action_mask has shape {mask.shape}. It needs one entry per discrete action.")
         # A wrapper, or an overriding `step`, may do anything: go through `step_env` only without them.
-        self._resets_ahead = type(self.env).step is Environment.step and "step" not in vars(self.env)
+        self._has_plain_step = type(self.env).step is Environment.step and "step" not in vars(self.env)
 
     def _inspect_actions(self) -> None:
         space = self.env.action_space(self.params)
@@ -191,13 +184,15 @@ class Task:
         if not (self.is_discrete or bounded):
             raise ConfigError(f"env {self.name} needs a Discrete or a bounded Box action space, not {space!r}.")
         self.num_actions = int(space.n if self.is_discrete else math.prod(space.shape))
+        shape, dtype = ((), jnp.int32) if self.is_discrete else ((self.num_actions,), jnp.float32)
+        self.action = jax.ShapeDtypeStruct(shape, dtype)
 
     @_natively
-    def first_step(self) -> Any:
+    def _first_step(self) -> Any:
         # A state's types are those after a step: a reset often gives Python numbers.
         key = jax.random.key(0)
-        action = jnp.int32(0) if self.is_discrete else jnp.zeros(self.num_actions, jnp.float32)
-        return self.env.step(key, self.env.reset(key, self.params)[1], self.env_action(action), self.params)
+        action = self.env_action(jnp.zeros(self.action.shape, self.action.dtype))
+        return self.env.step(key, self.env.reset(key, self.params)[1], action, self.params)
 
     def _categories(self) -> tuple[int, ...]:
         try:

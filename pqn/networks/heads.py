@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from pqn.networks.layers import head
 from pqn.networks.torso import Torso
 
 
@@ -18,7 +19,7 @@ class QNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, observation: Any, train: bool = False) -> Float[Array, "batch actions"]:
-        return nn.Dense(self.num_actions, name="head")(self.torso(observation, train))
+        return head(self.num_actions, name="head")(self.torso(observation, train))
 
 
 class RecurrentQNetwork(nn.Module):
@@ -56,7 +57,7 @@ class RecurrentQNetwork(nn.Module):
         cell = (nn.GRUCell if self.cell == "gru" else nn.OptimizedLSTMCell)(self.memory_size, name="cell")
         unroll = nn.scan(step, variable_broadcast="params", split_rngs={"params": False})
         carry, outputs = unroll(cell, carry, (jnp.concatenate([features, actions], -1), ends))
-        return carry, nn.Dense(self.num_actions, name="head")(outputs)
+        return carry, head(self.num_actions, name="head")(outputs)
 
 
 class ActorCritic(nn.Module):
@@ -69,8 +70,8 @@ class ActorCritic(nn.Module):
     def setup(self) -> None:
         # A small last layer starts the actor away from where tanh has no gradient.
         small = nn.initializers.variance_scaling(0.01, "fan_in", "truncated_normal")
-        self.actor_head = nn.Dense(self.action_size, kernel_init=small)
-        self.critic_head = nn.Dense(1)
+        self.actor_head = head(self.action_size, kernel_init=small)
+        self.critic_head = head(1)
 
     def act(self, observation: Any, train: bool = False) -> Float[Array, "batch action"]:
         return jnp.tanh(self.actor_head(self.actor(observation, train)))

@@ -1,5 +1,6 @@
 """The layers that Flax lacks, or has in forms that XLA runs more slowly."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -23,7 +24,7 @@ class PatchConv(nn.Module):
     stride: int = 1
     kernel_init: jax.nn.initializers.Initializer = nn.initializers.lecun_normal()
     dtype: Any = jnp.float32
-    centred: bool = False  # subtract the output's mean over features, for `CentredLayerNorm`
+    centred: bool = False  # subtract the output's mean over features, for a centred `LayerNorm`
 
     @nn.compact
     def __call__(self, x: Float[Array, "channels height width batch"]) -> Float[Array, "features h w batch"]:
@@ -42,16 +43,51 @@ class PatchConv(nn.Module):
         return (product + bias[:, None]).reshape(self.features, *patches.shape[1:])
 
 
-class CentredLayerNorm(nn.Module):
-    """`nn.LayerNorm` over the first axis, for an input whose mean along it is already zero."""
+class LayerNorm(nn.Module):
+    """`nn.LayerNorm` over one axis of a matrix. A `centred` input already has a mean of zero along it."""
+
+    axis: int = 1
+    centred: bool = False
 
     @nn.compact
-    def __call__(self, x: Float[Array, "features h w batch"]) -> Float[Array, "features h w batch"]:
-        scale = self.param("scale", nn.initializers.ones, x.shape[:1], jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, x.shape[:1], jnp.float32)
-        flat = x.reshape(x.shape[0], -1)
-        normalised = flat * jax.lax.rsqrt(jnp.mean(flat * flat, 0) + LAYER_NORM_EPSILON)
-        return (normalised * scale[:, None] + bias[:, None]).reshape(x.shape)
+    def __call__(self, x: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+        scale = self.param("scale", nn.initializers.ones, (x.shape[self.axis],), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (x.shape[self.axis],), jnp.float32)
+        normalised: Array = _normalise(x, self.axis, self.centred)
+        return normalised * jnp.expand_dims(scale, 1 - self.axis) + jnp.expand_dims(bias, 1 - self.axis)
+
+
+def _normalised_and_factor(x: Array, axis: int, centred: bool) -> tuple[Array, Array]:
+    square = jnp.mean(x * x, axis, keepdims=True)
+    if not centred:
+        mean = x.mean(axis, keepdims=True)
+        x, square = x - mean, jnp.maximum(square - mean * mean, 0)
+    factor = jax.lax.rsqrt(square + LAYER_NORM_EPSILON)
+    return x * factor, factor
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _normalise(x: Array, axis: int, centred: bool) -> Array:
+    return _normalised_and_factor(x, axis, centred)[0]
+
+
+@_normalise.defjvp
+def _normalise_jvp(axis: int, centred: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The closed form takes fewer passes over the activations than JAX's own derivative."""
+    (normalised, factor), (tangent,) = _normalised_and_factor(primals[0], axis, centred), tangents
+    radial = normalised * jnp.mean(normalised * tangent, axis, keepdims=True)
+    return normalised, factor * (tangent - radial if centred else tangent - tangent.mean(axis, keepdims=True) - radial)
+
+
+def head(features: int, **options: Any) -> nn.Dense:
+    """A dense layer with few outputs."""
+    return nn.Dense(features, dot_general=_narrow_product, **options)
+
+
+def _narrow_product(x: Array, kernel: Array, *arguments: Any, **options: Any) -> Array:
+    """A CPU takes ten times as long over a [wide, narrow] gradient as over its transpose."""
+    flat = jax.lax.platform_dependent(kernel.T.ravel(), cpu=jax.lax.optimization_barrier, default=lambda flat: flat)
+    return jax.lax.dot_general(x, flat.reshape(kernel.shape[::-1]).T, *arguments, **options)
 
 
 class Standardize(nn.Module):

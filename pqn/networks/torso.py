@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pqn.config import Config
-from pqn.networks.layers import KERNEL, LAYER_NORM_EPSILON, CentredLayerNorm, PatchConv, Standardize
+from pqn.networks.layers import KERNEL, LayerNorm, PatchConv, Standardize
 
 LARGEST_GRID = 16 * 16
 """A grid with more cells is first halved by strided convolutions."""
@@ -110,7 +110,7 @@ class Torso(nn.Module):
     def _activate(self, x: Array, name: str, train: bool, grid: bool = False) -> Array:
         x = x.astype(jnp.float32)
         if self.norm == "layer":
-            x = CentredLayerNorm(name=name)(x) if grid else nn.LayerNorm(LAYER_NORM_EPSILON, name=name)(x)
+            x = LayerNorm(0 if grid else 1, grid, name=name)(x.reshape(len(x), -1)).reshape(x.shape)
         elif self.norm == "batch":
             x = nn.BatchNorm(not train, 0 if grid else -1, name=name)(x)
         return nn.relu(x)

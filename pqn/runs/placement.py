@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 
 from pqn.agents import Agent
-from pqn.agents.agent import count_bytes
 from pqn.config import ConfigError, parse_int
+from pqn.rewrite.interpreter import count_bytes
 from pqn.runs import hosts
 from pqn.runs.experiment import Experiment
 

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, UInt32
 
+from pqn.rewrite.threefry import threefry
+
 _BITS = 23
-_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
-_PARITY = 0x1BD11BDA
 
 
 class Draws(NamedTuple):
@@ -35,19 +35,3 @@ class Draws(NamedTuple):
         hashes = (threefry(seed, episode.astype(jnp.uint32), time.astype(jnp.uint32))[0] for seed in seeds)
         draws = cls(*(((bits >> 32 - _BITS).astype(float) + 0.5) / 2**_BITS for bits in hashes))
         return draws._replace(noise=2**0.5 * jax.lax.erf_inv(2 * draws.noise - 1))
-
-
-@jax.jit
-def threefry(seed: UInt32[Array, "2"], left: Array, right: Array) -> tuple[Array, Array]:
-    """Threefry-2x32, the hash behind `jax.random`.
-
-    JAX's own is a loop on a CPU, and would cost more than the rest of a step. Written out, it fuses.
-    """
-    words = seed[0], seed[1], seed[0] ^ seed[1] ^ _PARITY
-    left, right = left + words[0], right + words[1]
-    for block in range(1, 6):
-        for rotation in _ROTATIONS[(block - 1) % 2]:
-            left += right
-            right = (right << rotation | right >> 32 - rotation) ^ left
-        left, right = left + words[block % 3], right + words[(block + 1) % 3] + block
-    return left, right

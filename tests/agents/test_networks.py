@@ -7,6 +7,7 @@ import pytest
 from gymnax.environments import spaces
 
 import pqn
+from pqn.networks import layers
 from tests.probes import SMALL, Bandit, Probe, assert_same
 
 BANDIT = Bandit()
@@ -111,3 +112,20 @@ def test_l2_has_its_closed_form():
 def test_mistakes(arguments, message):
     with pytest.raises(pqn.ConfigError, match=message):
         pqn.train(BANDIT, **arguments)
+
+
+@pytest.mark.parametrize(("axis", "centred"), [(1, False), (0, True)])
+def test_layer_norm_and_the_head_are_flaxs_to_the_second_derivative(axis, centred):
+    def network(norm, dense):
+        def output(params, x):
+            x = x - x.mean(axis, keepdims=True) if centred else x
+            return jnp.sin(dense.apply(params[1], norm.apply(params[0], x))).sum()
+
+        return output
+
+    norm, dense = nn.LayerNorm(reduction_axes=axis, feature_axes=axis), nn.Dense(2)
+    key, x = jax.random.key(0), 1 + jax.random.normal(jax.random.key(1), (5, 7))
+    params = optax.tree.random_like(key, (norm.init(key, x), dense.init(key, x)))
+    ours, flaxs = network(layers.LayerNorm(axis, centred), layers.head(2)), network(norm, dense)
+    for derive in (lambda f: f, lambda f: jax.grad(f, (0, 1)), lambda f: jax.hessian(f, 1)):
+        assert_same(jax.jit(derive(ours))(params, x), jax.jit(derive(flaxs))(params, x), 1e-4)

@@ -8,8 +8,10 @@ from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
 
 import pqn
+from pqn.engine.levers import levers_for
+from pqn.engine.rollout import staged_step
 from pqn.envs import Task
-from pqn.envs.fusion import fusible
+from pqn.envs.seaquest import ROWS
 from tests.probes import SMALL, Forever, assert_same
 
 NAMES = [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]
@@ -33,9 +35,22 @@ def trajectory(reset, step, actions):
     return jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(1), len(actions)), actions)
 
 
+def gymnax_trajectory(env, task, actions):
+    def step(key, state, action):
+        *outputs, info = env.step(key, state, task.env_action(action), task.params)
+        return *outputs, info["final_observation"]
+
+    return trajectory(lambda key: env.reset(key, task.params), step, actions)
+
+
+def staged_trajectory(task, platform, actions):
+    (prepare, finish), _ = staged_step(task, levers_for(platform, 1))
+    return trajectory(task.reset, lambda key, *rest: finish(prepare(key), *rest), actions)
+
+
 @pytest.mark.parametrize("name", mostly_slow(NAMES))
 def test_steps_are_gymnaxs_key_for_key(name):
-    """This also holds each compact storage type, and the rewritten step, to the real thing."""
+    """This also holds each compact storage type, and each platform's rewritten step, to the real thing."""
     task = Task(name, {"max_steps_in_episode": 150})
     key, shape = jax.random.key(0), (8, 400)
     if task.is_discrete:
@@ -43,27 +58,33 @@ def test_steps_are_gymnaxs_key_for_key(name):
     else:
         actions = jax.random.uniform(key, (*shape, task.num_actions), minval=-1)
 
-    def reference(key, state, action):
-        *outputs, info = task.env.step(key, state, task.env_action(action), task.params)
-        return *outputs, info["final_observation"]
-
-    expected = trajectory(lambda key: task.env.reset(key, task.params), reference, actions)
+    expected = gymnax_trajectory(gymnax.make(name)[0], task, actions)
     assert (expected[3] | expected[4]).any()
-    for step in (task.step, fusible(task.step)):
-        ours = trajectory(task.reset, lambda key, *rest, step=step: step(task.draw(key), *rest), actions)
+    for platform in ("cpu", "gpu"):
+        ours = staged_trajectory(task, platform, actions)
         # Chaotic dynamics magnify the rounding that fusing changes, so compare floats over a short span.
         span = slice(None) if "MinAtar" in name else slice(20)
         assert_same(*jax.tree.map(lambda x, span=span: x[:, span], (ours, expected)), 0 if "MinAtar" in name else 1e-4)
 
 
-def test_the_rewrite_removes_scatters_and_keeps_their_edges():
-    def write(x, i):
-        return x.at[i].set(7).at[i, i].set(8).at[jnp.stack([i, i + 1]), 1].set(jnp.array([5, 6]))
+@pytest.mark.slow
+def test_a_crowded_seaquest_is_gymnaxs_too():
+    """Its buffers fill, in some environments before others, past the rows that the short step has."""
+    changes = {"init_spawn_speed": 1, "init_move_interval": 9, "enemy_shot_interval": 2, "max_steps_in_episode": 90}
+    task, env = Task("Seaquest-MinAtar", changes), gymnax.make("Seaquest-MinAtar")[0]
+    actions = jax.random.choice(jax.random.key(0), jnp.array([0, 1, 3, 5]), (4, 300)).at[0, 40::7].set(4)
+    expected = gymnax_trajectory(env, task, actions)
+    for count in (expected[1].e_fish_count, expected[1].e_subs_count + expected[1].e_bullet_count):
+        assert count.min() < ROWS < count.max()
+    assert_same(staged_trajectory(task, "cpu", actions), expected)
 
-    x = jnp.arange(12).reshape(4, 3)
-    assert "scatter" not in str(jax.make_jaxpr(fusible(write))(x, 0))
-    indices = jnp.arange(-6, 6)
-    assert_same(jax.vmap(fusible(write), (None, 0))(x, indices), jax.vmap(write, (None, 0))(x, indices))
+
+def test_seaquest_takes_one_branch_for_all_runs_and_environments():
+    task = Task("Seaquest-MinAtar")
+    inputs = (jax.eval_shape(jax.random.key, 0), task.state, task.action)
+    batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, 3, *x.shape), x.dtype), inputs)
+    assert "cond[" in str(jax.make_jaxpr(jax.vmap(jax.vmap(task.step)))(*batch))
+    assert Task("Seaquest-MinAtar").env is task.env
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.slow) for name in NAMES])
@@ -117,7 +138,7 @@ def test_the_five_value_step_is_refused(wrap):
 def test_sticky_actions_repeat_at_their_rate():
     task = Task("Breakout-MinAtar").variant({}, sticky_actions=0.1)
     keys = jax.random.split(jax.random.key(0), 4000)
-    step = jax.jit(jax.vmap(lambda key: task.step(task.draw(key), task.reset(key)[1], jnp.int32(2))))
+    step = jax.jit(jax.vmap(lambda key: task.step(key, task.reset(key)[1], jnp.int32(2))))
     assert np.mean(step(keys).state.last_action == 0) == pytest.approx(0.1, abs=0.015)
 
 

@@ -9,7 +9,7 @@ import pytest
 from jax.extend.random import threefry_2x32
 
 from pqn import tabular
-from pqn.tabular.draws import threefry
+from pqn.rewrite.threefry import threefry
 from pqn.td.ucb import upper_confidence_bounds
 from tests.tabular.support import close, draw_table, endless_loop, plain_control, random_mdp
 

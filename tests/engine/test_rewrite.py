@@ -1,0 +1,100 @@
+"""Each rewrite gives what JAX gives, and removes what it is meant to."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from pqn.rewrite.interpreter import rewritten, trace
+from pqn.rewrite.loops import masked_first_trips, unrolled_scan
+from pqn.rewrite.scatters import scatter_as_selects
+from pqn.rewrite.stages import stages
+from pqn.rewrite.threefry import written_out_draws
+from tests.probes import assert_same
+
+
+def text(function, *args):
+    return str(jax.make_jaxpr(function)(*args))
+
+
+def test_selects_keep_the_edges_of_scatters():
+    def write(x, i):
+        return x.at[i].set(7).at[i, i].set(8).at[jnp.stack([i, i + 1]), 1].set(jnp.array([5, 6]))
+
+    x, indices, ours = jnp.arange(12).reshape(4, 3), jnp.arange(-6, 6), rewritten(write, [scatter_as_selects])
+    assert "scatter" not in text(ours, x, 0)
+    assert_same(jax.vmap(ours, (None, 0))(x, indices), jax.vmap(write, (None, 0))(x, indices))
+
+
+def draws(key):
+    keys = jax.random.split(key, (2, 3))
+    return (
+        jax.random.key_data(keys),
+        jax.random.normal(keys[0, 0], (3, 5)),
+        jax.random.randint(keys[0, 1], (), 0, 1000),
+        jax.random.bits(keys[0, 2], (7,), jnp.uint8),
+        jax.random.permutation(keys[1, 0], 9),
+        jax.vmap(jax.random.uniform)(keys[1]),
+    )
+
+
+@pytest.mark.parametrize("partitionable", [True, False])
+@pytest.mark.parametrize("implementation", ["threefry2x32", "rbg"])
+def test_written_out_draws_are_jaxs_bit_for_bit(implementation, partitionable):
+    with jax.threefry_partitionable(partitionable):
+        keys = jax.random.split(jax.random.key(3, impl=implementation), 4)
+        assert_same(jax.jit(jax.vmap(rewritten(draws, [written_out_draws])))(keys), jax.jit(jax.vmap(draws))(keys))
+
+
+def test_rules_reach_into_branches():
+    def draw(key, wide):
+        return jax.lax.cond(wide, lambda: jax.random.uniform(jax.random.split(key)[1]), lambda: 0.0)
+
+    key, ours = jax.random.key(0), rewritten(draw, [written_out_draws])
+    assert "random_bits" not in text(ours, key, True)
+    assert "random_split" not in text(ours, key, True)
+    assert (ours(key, True), ours(key, False)) == (draw(key, True), 0)
+
+
+def test_masked_trips_stop_where_the_loop_would_and_leave_it_the_rest():
+    def collatz(n):
+        def trip(carry):
+            return jnp.where(carry[0] % 2, 3 * carry[0] + 1, carry[0] // 2), carry[1] + 1
+
+        return jax.lax.while_loop(lambda carry: carry[0] > 1, trip, (n, 0))[1]
+
+    ours, starts = rewritten(collatz, [masked_first_trips]), jnp.array([1, 2, 6, 256, 512, 27])
+    assert jax.vmap(ours)(starts).tolist() == [0, 1, 8, 8, 9, 111]
+    assert text(ours, 1).count("while[") == 1
+    assert text(ours, 1).count(" gt ") == 9
+
+
+def test_a_trip_that_is_not_due_runs_no_inner_loop():
+    def outer(n):
+        def count_down(n):  # from below zero, this would not stop in time
+            return jax.lax.while_loop(lambda m: m != 0, lambda m: m - 1, n) - 1
+
+        return jax.lax.while_loop(lambda n: n >= 0, count_down, n)
+
+    assert text(rewritten(outer, [masked_first_trips]), 3).count("while[") == 2
+
+
+def test_a_short_scan_is_unrolled():
+    def total(x):
+        return jax.lax.scan(lambda carry, x: (carry + x, carry), 0.0, x)
+
+    x, ours = jnp.arange(5.0), rewritten(total, [unrolled_scan])
+    assert "unroll=5" in text(ours, x)
+    assert_same(ours(x), total(x))
+
+
+def test_stages_prepare_small_draws_and_leave_the_rest():
+    def step(key, x):
+        small, large = jax.random.split(key)
+        return {"y": x * jax.random.normal(small) + jax.random.normal(large, (1000,)).sum(), "one": jnp.ones(500)}
+
+    key, x = jax.random.key(0), jnp.arange(3.0)
+    prepare, finish = stages(trace(rewritten(step, []), key, x), largest_bytes=100)
+    prepared = prepare(key)
+    assert [value.shape for value in prepared] == [(), ()]
+    assert prepared[0] == jax.random.normal(jax.random.split(key)[0])
+    assert_same(finish(prepared, x), step(key, x), 1e-6)
