@@ -65,3 +65,15 @@ def test_importing_changes_nothing_global():
         "assert not {'gymnax', 'triton', 'orbax.checkpoint'} & set(sys.modules)\n"
         "assert before.items() <= jax.config.values.items()"
     )
+
+
+def test_making_an_environment_leaves_plotting_until_it_renders():
+    python(
+        "import sys, jax, pqn.envs\n"
+        "task = pqn.envs.Task('Pong-misc')\n"
+        "assert not {'seaborn', 'matplotlib.pyplot', 'pandas'} & set(sys.modules)\n"
+        "figure, _ = task.env.render(task.reset(jax.random.key(0))[1], task.params)\n"
+        "import matplotlib.pyplot, seaborn\n"
+        "assert seaborn.__file__ and matplotlib.pyplot.gcf() is figure",
+        MPLBACKEND="agg",
+    )

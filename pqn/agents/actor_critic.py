@@ -36,13 +36,11 @@ class ActorCriticAgent(Agent):
 
     def learn(self, learner: Learner, extra: Any, experience: Experience) -> tuple[Learner, Any, Errors]:
         def loss(params: Any, statistics: Any, observation: Any, action: Array, target: Array) -> tuple[Array, Any]:
-            network = self.network
-            predictions, statistics = xla.apply_training(
-                network, params, statistics, observation, action, method="value"
-            )
-            proposal, statistics = xla.apply_training(network, params, statistics, observation, method="act")
+            predictions, statistics = self.apply_training(params, statistics, observation, action, method="value")
+            proposal, statistics = self.apply_training(params, statistics, observation, method="act")
             # The actor climbs the critic, which must not move to meet it.
-            worth = xla.apply(network, jax.lax.stop_gradient(params), statistics, observation, proposal, method="value")
+            frozen = jax.lax.stop_gradient(params)
+            worth = xla.apply(self.network, frozen, statistics, observation, proposal, method="value")
             return xla.td_loss(predictions, target) - worth.mean(), (predictions, statistics)
 
         def differentiate(weights: Any, statistics: Any, minibatch: Any) -> tuple[Gradient, Array]:

@@ -58,6 +58,7 @@ class Agent(abc.ABC):
         self.task, self.config = task, config
         self.envs_per_shard = config.num_envs // config.env_shards
         self._optimizer = config.optimizer if optimizer is None else optimizer
+        self._has_own_network = network is not None
         self.network: nn.Module = self.build_network() if network is None else network
         self.variable_shapes, self.activation_shapes = self._trace_network()
         self.levers = Levers()
@@ -154,6 +155,9 @@ class Agent(abc.ABC):
         sharded = self.config.env_shards > 1
         return fit(learner, differentiate, gather, indices, self.backend, self.optimizer(hyper), self.levers, sharded)
 
+    def apply_training(self, params: Any, statistics: Any, *inputs: Any, method: str = "__call__") -> Any:
+        return xla.apply_training(self.network, self.levers.network_rules, params, statistics, *inputs, method=method)
+
     def shuffled(self, key: Array, size: int) -> Array:
         return minibatch_indices(key, size, self.config.num_minibatches, self.config.num_epochs)
 
@@ -174,6 +178,8 @@ class Agent(abc.ABC):
         """This agent with the backend and levers that suit `runs` vmapped runs on one device."""
         agent = copy.copy(self)
         agent.levers = levers_for(platform, runs)
+        if not self._has_own_network:  # the built-in ones have nothing to rewrite, and tracing takes time
+            agent.levers = agent.levers._replace(network_rules=())
         if self.uses_kernels(platform):
             agent.backend_name = "triton"
             agent.backend = kernels.fused_backend(self.network, self.task.observation, runs)
@@ -197,7 +203,7 @@ class Agent(abc.ABC):
         rows_are_independent = isinstance(self.network, QNetwork) and list(self.variable_shapes) == ["params"]
         block_rows = self.levers.block_bytes / count_bytes(self.activation_shapes) if rows_are_independent else math.inf
         params = self.variable_shapes["params"]
-        return xla.XlaBackend(self.network, params, self.task.expand, self.levers.flat_parameters, block_rows)
+        return xla.XlaBackend(self.network, params, self.task.expand, self.levers, block_rows)
 
     def _example_inputs(self) -> tuple[Any, ...]:
         return self.network_inputs(jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), self.task.raw_observation))

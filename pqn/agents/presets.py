@@ -25,7 +25,7 @@ _PAPER_IMAGES: Settings = dict(
 _FAST_IMAGES = _PAPER_IMAGES | dict(num_envs=1024, lr=2e-3, input_scale=1)
 _FAST_VECTORS: Settings = dict(lr=3e-3, hidden_sizes=(64, 64), eps_end=0.1, eps_decay=0.3)
 _RECURRENT: Settings = dict(
-    total_steps=2**22, num_steps=16, num_minibatches=32, lr=5e-3, lambda_=0.9, eps_end=0.1, hidden_sizes=(32,),
+    total_steps=2**22, num_steps=16, num_minibatches=32, lr=5e-3, lambda_=0.9, eps_end=0.35, hidden_sizes=(32,),
     memory_size=32, reward_scale=0.1,
 )
 _ACTOR_CRITIC: Settings = dict(
@@ -42,13 +42,15 @@ _DQN: Settings = dict(
 # What the `fast` preset changes for each environment, with the algorithm that it was tuned for.
 _SMALL: Settings = dict(hidden_sizes=(32, 32), lr=1e-2)
 _SHORT = _SMALL | dict(total_steps=2**20)
-_BANDIT: Settings = dict(algorithm="recurrent", total_steps=2**21, lr=3e-3, gamma=0.8, lambda_=0.5, reward_scale=0.2)
+_REMEMBERING: Settings = dict(algorithm="recurrent", total_steps=2**21, eps_end=0.1)
+_BANDIT = _REMEMBERING | dict(lr=3e-3, lambda_=0.5)
 _TUNED: dict[str, Settings] = {
     "CartPole-v1": _SMALL | dict(
-        num_steps=16, num_minibatches=32, lr=5e-3, lambda_=0.95, eps_end=0.4, eps_decay=0.2, reward_scale=0.1,
+        total_steps=2**20, num_steps=16, num_minibatches=32, lr=5e-3, lambda_=0.9, eps_end=0.5, eps_decay=0.2,
+        reward_scale=0.1,
     ),
     "Acrobot-v1": _SMALL | dict(
-        lr=2e-2, lambda_=0.85, eps_start=0.5, eps_end=0.05, explore_steps=4, reward_scale=0.1,
+        total_steps=3 * 2**19, lr=2e-2, lambda_=0.7, eps_start=0.6, eps_decay=0.5, explore_steps=4, reward_scale=0.1,
     ),
     "MountainCar-v0": _SMALL | dict(
         total_steps=3 * 2**20, num_steps=32, num_minibatches=64, lambda_=0.9, explore_steps=32, normalize_input=True,
@@ -59,16 +61,18 @@ _TUNED: dict[str, Settings] = {
     ),
     "Catch-bsuite": _SHORT,
     "DeepSea-bsuite": _SHORT | dict(hidden_sizes=(64,), eps_decay=0.8),
-    "MemoryChain-bsuite": dict(algorithm="recurrent", total_steps=2**21, num_steps=32, reward_scale=1),
+    "MemoryChain-bsuite": _REMEMBERING | dict(num_steps=32, reward_scale=1),
     "UmbrellaChain-bsuite": _SHORT,
     "DiscountingChain-bsuite": _SMALL | dict(num_steps=100, num_minibatches=100, gamma=1, lambda_=1),
     "SimpleBandit-bsuite": _SMALL | dict(total_steps=2**17),
     "MNISTBandit-bsuite": dict(total_steps=2**20, hidden_sizes=(128,), input_scale=1 / 128),
     "FourRooms-misc": _SMALL | dict(gamma=0.95, normalize_input=True),
     "FrozenLake-misc": _SMALL | dict(lambda_=0.5),
-    "MetaMaze-misc": dict(algorithm="recurrent", gamma=0.9, lambda_=0.7, normalize_input=True),
-    "BernoulliBandit-misc": _BANDIT,
-    "GaussianBandit-misc": _BANDIT,
+    "MetaMaze-misc": _REMEMBERING | dict(
+        total_steps=2**23, num_steps=32, num_minibatches=64, lr=3e-3, gamma=0.9, eps_end=0.05, normalize_input=True,
+    ),
+    "BernoulliBandit-misc": _BANDIT | dict(gamma=0.8, reward_scale=0.2),
+    "GaussianBandit-misc": _BANDIT | dict(total_steps=2**22, gamma=0.95, eps_end=0.02, reward_scale=0.05),
 }
 # fmt: on
 

@@ -53,7 +53,7 @@ class RecurrentPQN(Agent):
         ends = steps.terminated | steps.truncated
         previous = jnp.concatenate([first_previous[None] - 1, jnp.where(ends, -1, steps.action)[:-1]])
         inputs = (carry, self.task.expand(steps.observation), previous, ends)
-        (_, q), statistics = xla.apply_training(self.network, params, statistics, *inputs)
+        (_, q), statistics = self.apply_training(params, statistics, *inputs)
         return q, statistics
 
     def learn(self, learner: Learner, extra: Any, experience: Experience) -> tuple[Learner, Any, Errors]:

@@ -1,6 +1,7 @@
 """Settings of the whole process, which a command may choose and a library may not."""
 
 import argparse
+import gc
 import os
 import sys
 
@@ -9,6 +10,7 @@ from pqn.config import ConfigError, parse_int
 
 def prepare(arguments: argparse.Namespace) -> None:
     """Must come before gymnax is imported, since that starts JAX's backend."""
+    gc.set_threshold(100_000)  # importing and tracing make many objects and little garbage
     import jax
     import platformdirs
 

@@ -1,9 +1,10 @@
 """The plain JAX backend: any Flax network, on any device."""
 
+import functools
 import inspect
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from pqn.engine.backend import Gradient
+from pqn.engine.levers import Levers
+from pqn.rewrite.interpreter import Rule, rewritten
 
 
 class XlaBackend:
@@ -21,11 +24,12 @@ class XlaBackend:
     """
 
     def __init__(
-        self, network: nn.Module, params: Any, expand: Callable[[Any], Any], flat: bool, block_rows: float
+        self, network: nn.Module, params: Any, expand: Callable[[Any], Any], levers: Levers, block_rows: float
     ) -> None:
         self._network, self._expand, self._block_rows = network, expand, block_rows
         self._shapes, self._structure = jax.tree.flatten(params)
-        self._flat = flat and len({leaf.dtype for leaf in self._shapes}) == 1
+        self._rules = levers.network_rules
+        self._flat = levers.flat_parameters and len({leaf.dtype for leaf in self._shapes}) == 1
 
     def pack(self, params: Any) -> Any:
         return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)]) if self._flat else params
@@ -51,7 +55,7 @@ class XlaBackend:
 
     def gradient(self, weights: Any, statistics: Any, observations: Any, actions: Array, targets: Array) -> Gradient:
         def loss(params: Any, observations: Any, actions: Array, targets: Array) -> tuple[Array, Any]:
-            q, updated = apply_training(self._network, params, statistics, self._expand(observations))
+            q, updated = apply_training(self._network, self._rules, params, statistics, self._expand(observations))
             predictions = select(q.astype(jnp.float32), actions)
             return td_loss(predictions, targets), (predictions, updated)
 
@@ -83,10 +87,13 @@ def apply(network: nn.Module, params: Any, statistics: Any, *inputs: Any, method
     return network.apply({"params": params, **statistics}, *inputs, method=method, **mode(network, False, method))
 
 
-def apply_training(network: nn.Module, params: Any, statistics: Any, *inputs: Any, method: str = "__call__") -> Any:
+def apply_training(
+    network: nn.Module, rules: Sequence[Rule], params: Any, statistics: Any, *inputs: Any, method: str = "__call__"
+) -> Any:
     """The network's output when learning, and its running statistics afterwards."""
-    variables = {"params": params, **statistics}
-    return network.apply(variables, *inputs, method=method, mutable=list(statistics), **mode(network, True, method))
+    options = {"method": method, "mutable": list(statistics), **mode(network, True, method)}
+    call: Callable[..., Any] = functools.partial(network.apply, **options)
+    return (rewritten(call, rules) if rules else call)({"params": params, **statistics}, *inputs)
 
 
 def mode(network: nn.Module, train: bool, method: str = "__call__") -> dict[str, Any]:

@@ -8,15 +8,14 @@ from typing import Any
 import jax
 
 from pqn.config import ConfigError, match_name
+from pqn.envs.importing import import_gymnax
 
 # One object per name and arguments, so that its compiled programs are found again.
 _made: dict[tuple[str, str, bool], Any] = {}
 
 
 def env_names() -> list[str]:
-    import gymnax
-
-    return list(gymnax.registered_envs)
+    return list(import_gymnax().registered_envs)
 
 
 def resolve_name(name: str) -> str:
@@ -52,8 +51,7 @@ def is_plain_data(value: Any) -> bool:
 
 
 def _construct(name: str, kwargs: Mapping[str, Any]) -> Any:
-    import gymnax
-
+    gymnax = import_gymnax()
     try:
         if ":" not in name:
             env = gymnax.make(name, **kwargs)[0]

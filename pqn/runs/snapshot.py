@@ -52,11 +52,9 @@ class Snapshot:
     def apply(self) -> Callable[[Any, Any], Array]:
         """(params, batch of observations) to Q [batch, actions], in scaled reward units.
 
-        Without running statistics it is the same function for every snapshot, so `jit` compiles once.
+        Passed to a `jit` as an argument, it compiles once for all of a run's snapshots.
         """
-        if self.statistics:
-            return lambda params, observation: self.agent.q_values(params, self.statistics, observation, None)
-        return _stateless_apply(self.agent)
+        return jax.tree_util.Partial(_apply_of(self.agent), self.statistics)
 
     def transitions(self, count: int, seed: int = 0) -> Transitions:
         """Steps drawn from fresh episodes of the exploring policy, with rewards and endings as learnt."""
@@ -86,8 +84,8 @@ def _first(tree: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _stateless_apply(agent: Agent) -> Callable[[Any, Any], Array]:
-    return lambda params, observation: agent.q_values(params, {}, observation, None)
+def _apply_of(agent: Agent) -> Callable[[Any, Any, Any], Array]:
+    return lambda statistics, params, observation: agent.q_values(params, statistics, observation, None)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 from jaxtyping import Array
 
 from pqn.stability import checks
@@ -61,7 +62,7 @@ class Batched:
 class Problem:
     """Everything that defines the update except the parameters. A jitted function can take it."""
 
-    value_fn: Callable[[Any, Any], Any] = dataclasses.field(metadata={"static": True})
+    value_fn: Partial  # of a batch; compiled programs are looked up by its function, whatever arrays it holds
     batch: Batch
     gamma: Any
     l2: Any  # a number for each leaf of the parameters
@@ -71,8 +72,7 @@ class Problem:
 
     def outputs(self, params: Any, x: Any) -> Array:
         """[rows, actions], with one action for a function of the state alone."""
-        batched = self.value_fn if isinstance(self.value_fn, Batched) else jax.vmap(self.value_fn, (None, 0))
-        return jnp.reshape(batched(params, x), (len(self.batch.reward), -1))
+        return jnp.reshape(self.value_fn(params, x), (len(self.batch.reward), -1))
 
     def values(self, params: Any) -> Array:
         outputs, action = self.outputs(params, self.batch.x), self.batch.action
@@ -138,14 +138,24 @@ def count_params(params: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(params))
 
 
-def _as_function(value_fn: ValueFn) -> Callable[[Any, Any], Any]:
+@dataclasses.dataclass(frozen=True)
+class _RowByRow:
+    function: Callable[[Any, Any], Any]
+
+    def __call__(self, params: Any, x: Any) -> Any:
+        return jax.vmap(self.function, (None, 0))(params, x)
+
+
+def _as_function(value_fn: ValueFn) -> Partial:
+    if isinstance(value_fn, Batched) and isinstance(value_fn.apply, Partial):
+        return value_fn.apply
     function = Batched(value_fn) if isinstance(value_fn, nn.Module) else value_fn
+    function = function if isinstance(function, Batched) else _RowByRow(function)
     try:
         hash(function)
     except TypeError:
-        # Compiled programs are looked up by the function, and a partial hashes by identity.
-        return functools.partial(function)
-    return function
+        return Partial(lambda params, x: function(params, x))
+    return Partial(function)
 
 
 @jax.jit

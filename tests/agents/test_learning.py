@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
         ("Acrobot-v1", 16, -90),
         ("cartpole-dqn", 5, 475),
         ("memory-20", 5, 0.95),
+        ("hidden-velocities", 5, 450),
         ("Pendulum-v1", 5, -200),
         ("Catch-bsuite", 5, 0.98),
     ],
@@ -38,3 +39,8 @@ def test_the_bandit_beats_win_stay_lose_shift():
     win_stay_lose_shift = 0.5 + 99 * (0.9 * 0.9 + 0.1 * 0.1)
     mean, margin = score(train_case("BernoulliBandit-misc", 5).final_returns)
     assert mean - margin > win_stay_lose_shift
+
+
+def test_memory_beats_feed_forward_in_the_maze():
+    recurrent, plain = (score(train_case(case, 5).final_returns) for case in ("MetaMaze-misc", "metamaze-feed-forward"))
+    assert recurrent.mean - recurrent.margin > plain.mean + plain.margin

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.peer import PlainNetwork
+from pqn.engine.levers import Levers
 from pqn.engine.optimizer import build_optimizer
 from pqn.engine.replay import Replay, Transitions
 from pqn.engine.shuffle import minibatch_indices
@@ -88,7 +89,7 @@ def test_the_conv_net_and_its_blocked_gradient_match_plain_flax():
     with jax.default_matmul_precision("highest"):
         expected = plain.apply({"params": params}, x), renamed(jax.jit(jax.grad(loss))(params))
         for block_rows in (np.inf, 5):
-            backend = XlaBackend(QNetwork(Torso((8,)), 3), renamed(params), lambda x: x, False, block_rows)
+            backend = XlaBackend(QNetwork(Torso((8,)), 3), renamed(params), lambda x: x, Levers(), block_rows)
             gradient = jax.jit(backend.gradient)(renamed(params), {}, x, actions, targets)
             assert_same((jax.jit(backend.q_values)(renamed(params), {}, x), gradient.weights), expected, 1e-4)
             assert_same(gradient.predictions, expected[0][jnp.arange(12), actions], 1e-4)

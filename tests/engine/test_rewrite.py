@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from pqn.rewrite.convolution import convolution_as_product
 from pqn.rewrite.interpreter import rewritten, trace
 from pqn.rewrite.loops import masked_first_trips, unrolled_scan
 from pqn.rewrite.scatters import scatter_as_selects
@@ -98,3 +99,32 @@ def test_stages_prepare_small_draws_and_leave_the_rest():
     assert [value.shape for value in prepared] == [(), ()]
     assert prepared[0] == jax.random.normal(jax.random.split(key)[0])
     assert_same(finish(prepared, x), step(key, x), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("layouts", "strides", "padding"),
+    [
+        (("NHWC", "HWIO", "NHWC"), (1, 1), "VALID"),
+        (("NCHW", "OIHW", "NHWC"), (2, 1), "SAME"),
+        (("WNCH", "IWOH", "CWNH"), (3, 2), ((2, 0), (-1, 1))),
+    ],
+)
+def test_a_convolution_as_a_product_has_the_same_values_and_gradients(layouts, strides, padding):
+    def convolve(x, kernel):
+        return jax.lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layouts)
+
+    x = jax.random.normal(jax.random.key(0), [dict(N=2, C=3, H=8, W=7)[axis] for axis in layouts[0]])
+    kernel = jax.random.normal(jax.random.key(1), [dict(I=3, O=4, H=3, W=2)[axis] for axis in layouts[1]])
+    ours = rewritten(convolve, [convolution_as_product])
+    assert "conv_general" not in text(ours, x, kernel)
+    (values, pullback), (expected, reference) = (jax.vjp(f, x, kernel) for f in (ours, convolve))
+    assert_same((values, pullback(expected)), (expected, reference(expected)), 1e-4)
+
+
+@pytest.mark.parametrize("options", [{"rhs_dilation": (2, 1)}, {"lhs_dilation": (1, 2)}, {"feature_group_count": 2}])
+def test_other_convolutions_are_left_alone(options):
+    def convolve(x, kernel):
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), [(0, 0)] * 2, **options)
+
+    x, kernel = jnp.ones((1, 2, 6, 6)), jnp.ones((2, 2 // options.get("feature_group_count", 1), 2, 2))
+    assert "conv_general" in text(rewritten(convolve, [convolution_as_product]), x, kernel)

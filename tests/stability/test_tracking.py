@@ -65,3 +65,12 @@ def test_other_algorithms_are_refused(result):
     snapshot = dataclasses.replace(result.snapshot(), config=result.config.replace(algorithm="recurrent"))
     with pytest.raises(ValueError, match="pqn and dqn runs, not recurrent"):
         st.run_eigenvalue(snapshot)
+
+
+def test_new_running_statistics_do_not_compile_again(caplog):
+    result = pqn.train("CartPole-v1", seeds=2, normalize_input=True, **SMALL)
+    first = st.run_eigenvalue(result, 0, transitions=64)
+    with jax.log_compiles():
+        second = st.run_eigenvalue(result, 1, transitions=64)
+    assert first != second
+    assert "Compiling" not in caplog.text
