@@ -20,10 +20,11 @@ from pqn.engine.minibatches import Differentiate, Errors, Learner, fit
 from pqn.engine.optimizer import Hyper, Optimizer, build_optimizer
 from pqn.engine.rollout import Act, Trajectory, successor_values
 from pqn.engine.shuffle import minibatch_indices
-from pqn.envs import Task, action_mask
+from pqn.envs import Task
 from pqn.networks import QNetwork, Torso
 from pqn.rewrite.interpreter import count_bytes, rewritten
 from pqn.td import exploration
+from pqn.td.masks import action_mask
 from pqn.td.returns import lambda_returns
 
 
@@ -176,15 +177,18 @@ class Agent(abc.ABC):
 
     def tuned_for(self, platform: str, runs: int) -> Self:
         """This agent with the backend and levers that suit `runs` vmapped runs on one device."""
-        agent = copy.copy(self)
-        agent.levers = levers_for(platform, runs)
-        if not self._has_own_network:  # the built-in ones have nothing to rewrite, and tracing takes time
-            agent.levers = agent.levers._replace(network_rules=())
+        agent = self.with_levers(levers_for(platform, runs))
         if self.uses_kernels(platform):
             agent.backend_name = "triton"
             agent.backend = kernels.fused_backend(self.network, self.task.observation, runs)
-        else:
-            agent.backend = agent._xla_backend()
+        return agent
+
+    def with_levers(self, levers: Levers) -> Self:
+        """This agent on the XLA backend, which runs anywhere."""
+        agent = copy.copy(self)
+        # The built-in networks have nothing to rewrite, and tracing takes time.
+        agent.levers = levers if self._has_own_network else levers._replace(network_rules=())
+        agent.backend_name, agent.backend = "xla", agent._xla_backend()
         return agent
 
     def uses_kernels(self, platform: str) -> bool:

@@ -13,8 +13,8 @@ from pqn.engine import xla
 from pqn.engine.backend import Gradient
 from pqn.engine.minibatches import Errors, Learner
 from pqn.engine.replay import Replay, Transitions
-from pqn.envs import action_mask
 from pqn.td.exploration import greedy, greedy_value
+from pqn.td.masks import action_mask
 from pqn.td.returns import lambda_returns
 
 

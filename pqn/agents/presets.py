@@ -71,6 +71,9 @@ _TUNED: dict[str, Settings] = {
     "MetaMaze-misc": _REMEMBERING | dict(
         total_steps=2**23, num_steps=32, num_minibatches=64, lr=3e-3, gamma=0.9, eps_end=0.05, normalize_input=True,
     ),
+    "PointRobot-misc": dict(
+        num_steps=32, num_minibatches=64, lr=3e-3, lambda_=0.95, noise_end=0.8, explore_steps=8, reward_scale=10,
+    ),
     "BernoulliBandit-misc": _BANDIT | dict(gamma=0.8, reward_scale=0.2),
     "GaussianBandit-misc": _BANDIT | dict(total_steps=2**22, gamma=0.95, eps_end=0.02, reward_scale=0.05),
 }

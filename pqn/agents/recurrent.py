@@ -12,9 +12,9 @@ from pqn.engine import xla
 from pqn.engine.backend import Gradient
 from pqn.engine.minibatches import Errors, Learner
 from pqn.engine.rollout import Act, Decision, Trajectory, successor_values
-from pqn.envs import action_mask
 from pqn.networks import RecurrentQNetwork
 from pqn.td.exploration import greedy_value
+from pqn.td.masks import action_mask
 from pqn.td.returns import lambda_returns
 
 

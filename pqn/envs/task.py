@@ -16,6 +16,7 @@ from pqn.config import MAX_COUNT, ConfigError
 from pqn.envs.parameters import change_parameters, parameter_names
 from pqn.envs.registry import make_env, native_precision, resolve_name
 from pqn.envs.seaquest import with_short_buffers
+from pqn.td.masks import MASK_KEY, without_mask
 
 # Their observations hold only 0 and 1. A declared space is no proof of that: several are wrong.
 _BINARY_MODULES = (
@@ -171,7 +172,7 @@ class Task:
         self.raw_observation, self.state = observation, state
         self.observation = jax.ShapeDtypeStruct(observation.shape, jnp.uint8) if self._binary else observation
         self.categories = self._categories()
-        mask = self.observation.get("action_mask") if isinstance(self.observation, Mapping) else None
+        mask = self.observation.get(MASK_KEY) if isinstance(self.observation, Mapping) else None
         if mask is not None and (not self.is_discrete or mask.shape != (self.num_actions,)):
             raise ConfigError(f"action_mask has shape {mask.shape}. It needs one entry per discrete action.")
         # A wrapper, or an overriding `step`, may do anything: go through `step_env` only without them.
@@ -199,10 +200,7 @@ class Task:
             space = self.env.observation_space(self.params)
         except (AttributeError, NotImplementedError):
             space = None
-        observation = self.observation
-        if isinstance(observation, Mapping):
-            observation = {name: part for name, part in observation.items() if name != "action_mask"}
-        paths = [path for path, _ in jax.tree.leaves_with_path(observation)]
+        paths = [path for path, _ in jax.tree.leaves_with_path(without_mask(self.observation))]
         return tuple(int(getattr(functools.reduce(_subspace, path, space), "n", 0)) for path in paths)
 
 
@@ -210,13 +208,6 @@ _FIVE_VALUES = (
     "The five-value API of gymnax 0.x cannot tell a time limit from an ending. Return (obs, state, reward, "
     "terminated, truncated, info), with info['final_observation'], or implement step_env and leave step alone."
 )
-
-
-def action_mask(observation: Any) -> Array | None:
-    """The actions that an observation allows, if it says."""
-    if isinstance(observation, Mapping) and "action_mask" in observation:
-        return jnp.asarray(observation["action_mask"], bool)
-    return None
 
 
 def is_key(leaf: Any) -> bool:

@@ -9,6 +9,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pqn.networks.layers import head
 from pqn.networks.torso import Torso
+from pqn.rewrite.interpreter import trace
+from pqn.rewrite.stages import stages
 
 
 class QNetwork(nn.Module):
@@ -49,15 +51,23 @@ class RecurrentQNetwork(nn.Module):
         flat = jax.tree.map(lambda x: x.reshape(time * batch, *x.shape[2:]), observations)
         features = self.torso(flat, train).reshape(time, batch, -1)
         actions = jax.nn.one_hot(previous_actions, self.num_actions, dtype=jnp.float32)
-
-        def step(cell: nn.RNNCellBase, carry: Any, x: tuple[Array, Array]) -> tuple[Any, Array]:
-            carry, output = cell(carry, x[0])
-            return jax.tree.map(lambda c: jnp.where(x[1][:, None], 0, c), carry), output
-
+        inputs = jnp.concatenate([features, actions], -1)
         cell = (nn.GRUCell if self.cell == "gru" else nn.OptimizedLSTMCell)(self.memory_size, name="cell")
-        unroll = nn.scan(step, variable_broadcast="params", split_rngs={"params": False})
-        carry, outputs = unroll(cell, carry, (jnp.concatenate([features, actions], -1), ends))
+        if self.is_initializing():
+            cell(carry, inputs[0])
+        carry, outputs = _unroll(*cell.unbind(), carry, inputs, ends)
         return carry, head(self.num_actions, name="head")(outputs)
+
+
+def _unroll(cell: nn.Module, variables: Any, carry: Any, inputs: Array, ends: Array) -> tuple[Any, Array]:
+    """The cell's products with its inputs are taken for all steps at once, and so are their gradients."""
+    project, recur = stages(trace(lambda x, carry: cell.apply(variables, carry, x), inputs[0], carry))
+
+    def step(carry: Any, x: tuple[list[Array], Array]) -> tuple[Any, Array]:
+        carry, output = recur(x[0], carry)
+        return jax.tree.map(lambda c: jnp.where(x[1][:, None], 0, c), carry), output
+
+    return jax.lax.scan(step, carry, (jax.vmap(project)(inputs), ends))
 
 
 class ActorCritic(nn.Module):

@@ -1,7 +1,6 @@
 """From a batch of observations of any structure to a batch of feature vectors."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float
 
 from pqn.config import Config
 from pqn.networks.layers import KERNEL, LayerNorm, PatchConv, Standardize
+from pqn.td.masks import without_mask
 
 LARGEST_GRID = 16 * 16
 """A grid with more cells is first halved by strided convolutions."""
@@ -49,9 +49,7 @@ class Torso(nn.Module):
     @nn.nowrap
     def inputs(self, observation: Any) -> tuple[list[Array], list[Array]]:
         """The images as [batch, height, width, channels] and the rest as [batch, size], unscaled."""
-        if isinstance(observation, Mapping):
-            observation = {name: part for name, part in observation.items() if name != "action_mask"}
-        leaves = jax.tree.leaves(observation)
+        leaves = jax.tree.leaves(without_mask(observation))
         images, vectors = [], []
         for leaf, categories in zip(leaves, self.categories or [0] * len(leaves), strict=True):
             shape = leaf.shape[1:]

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,20 +13,20 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from pqn.agents import Agent, loop
+from pqn.agents import loop
 from pqn.config import Config, match_name, parse_int
 from pqn.report.statistics import score_table
 from pqn.runs.experiment import label
 from pqn.runs.history import History, Timing
 from pqn.runs.policy import Policy
-from pqn.runs.snapshot import Snapshot
+from pqn.runs.snapshot import Snapshot, evaluate_together
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from pqn.report.curves import Curves
 
-_EVALUATED_TOGETHER = 16
+_CUT = "evaluation episodes were cut at eval_max_steps, and count what they had by then"
 
 
 class Result:
@@ -85,13 +86,13 @@ class Result:
     def evaluate(self, episodes: int = 128, seed: int = 0) -> NDArray[np.float64]:
         """[runs, episodes] returns of fresh greedy episodes; NaN for a run that diverged or has not started."""
         episodes, key = parse_int("episodes", episodes, 1, 1e6), jax.random.key(parse_int("seed", seed))
-        returns = np.full((len(self.runs), episodes), np.nan)
+        returns, cut = np.full((len(self.runs), episodes), np.nan), 0
         for group in self._experiment.groups:
-            runs = [run for run in group.runs if self.params[run] is not None and not self.diverged[run]]
-            for first in range(0, len(runs), _EVALUATED_TOGETHER):
-                batch = runs[first : first + _EVALUATED_TOGETHER]
-                rows = [(s.params, s.statistics, s.hyper) for s in map(self.snapshot, batch)]
-                returns[batch] = _evaluate(group.agent, episodes, key, *jax.tree.map(lambda *x: np.stack(x), *rows))
+            if runs := [run for run in group.runs if self.params[run] is not None and not self.diverged[run]]:
+                evaluation = evaluate_together([self.snapshot(run) for run in runs], episodes, key)
+                returns[runs], cut = evaluation.returns, cut + evaluation.cut.sum()
+        if cut:
+            warnings.warn(f"{cut:,} {_CUT}.", stacklevel=2)
         return returns
 
     def play(self, path: str | os.PathLike[str], run: int = 0, seed: int = 0, max_steps: int = 1000) -> float:
@@ -141,9 +142,7 @@ class Result:
             f"({steps.sum() / timing.train_s:,.0f} steps/s), evaluation {timing.eval_s:.1f} s",
         ]
         if cut := int(np.nansum(self._history.curves["eval_cut"][~self.diverged, -1])):
-            lines.append(
-                f"{cut:,} final evaluation episodes were cut at eval_max_steps, and count what they had by then"
-            )
+            lines.append(f"{cut:,} final {_CUT}")
         if not self.finished.all():
             lines.append(f"{(~self.finished).sum():,} of {count} unfinished: `pqn resume` continues")
         return "\n".join(lines)
@@ -207,8 +206,3 @@ def plot(
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _evaluate(agent: Agent, episodes: int, key: Array, params: Any, statistics: Any, hyper: Any) -> Array:
-    return jax.vmap(lambda *run: loop.evaluate(agent, *run, key, episodes).returns)(params, statistics, hyper)  # type: ignore[call-arg]

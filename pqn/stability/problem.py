@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar
 
 import flax.linen as nn
@@ -16,6 +16,7 @@ from jaxtyping import Array
 from pqn.stability import checks
 from pqn.stability.data import Batch, Data, as_batch
 from pqn.td.exploration import greedy_value
+from pqn.td.masks import action_mask
 from pqn.td.returns import td_error
 
 ValueFn = Callable[[Any, Any], Any] | nn.Module
@@ -80,8 +81,7 @@ class Problem:
 
     def next_values(self, params: Any) -> Array:
         next_x = self.batch.next_x
-        mask = next_x.get("action_mask") if isinstance(next_x, Mapping) else None
-        allowed = None if mask is None or self.batch.action is None else mask.astype(bool)
+        allowed = None if self.batch.action is None else action_mask(next_x)
         return greedy_value(self.outputs(params, next_x), allowed)
 
     def errors(self, params: Any) -> Array:

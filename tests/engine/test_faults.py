@@ -10,6 +10,7 @@ from pqn.engine.levers import Levers
 from pqn.engine.rollout import Decision, reset, rollout, successor_values
 from pqn.envs import Task
 from pqn.runs.schedule import count_points, make_schedule
+from pqn.runs.snapshot import evaluate_together
 from tests.probes import SMALL, Bandit, Counter, Forever, ShortOrLong, Table
 
 BANDIT, FOREVER = Bandit(), Forever()
@@ -76,6 +77,16 @@ def test_an_endless_evaluation_is_cut_and_reported():
     result = pqn.train(FOREVER, **SMALL, total_steps=128, time_limit=False, eval_max_steps=25)
     assert result.final_returns[0] == 25
     assert "64 final evaluation episodes were cut" in result.summary()
+    with pytest.warns(UserWarning, match="^3 evaluation episodes were cut"):
+        assert result.evaluate(3).tolist() == [[25, 25, 25]]
+
+
+def test_a_runs_evaluation_does_not_depend_on_its_batch():
+    result = pqn.train("CartPole-v1", **SMALL, total_steps=128, seeds=3)
+    returns = result.evaluate(512)  # two runs at a time, and the last batch is short
+    alone = [evaluate_together([result.snapshot(run)], 512, jax.random.key(0)).returns[0] for run in range(3)]
+    assert len(set(returns.mean(1))) == 3
+    assert (returns == np.stack(alone)).mean() > 0.99  # rounding may tip a near tie
 
 
 def test_exploring_and_greedy_returns_have_different_names():
