@@ -46,11 +46,11 @@ _REMEMBERING: Settings = dict(algorithm="recurrent", total_steps=2**21, eps_end=
 _BANDIT = _REMEMBERING | dict(lr=3e-3, lambda_=0.5)
 _TUNED: dict[str, Settings] = {
     "CartPole-v1": _SMALL | dict(
-        total_steps=2**20, num_steps=16, num_minibatches=32, lr=5e-3, lambda_=0.9, eps_end=0.5, eps_decay=0.2,
-        reward_scale=0.1,
+        total_steps=3 * 2**19, num_steps=16, num_minibatches=32, lr=5e-3, gamma=0.995, lambda_=0.9, eps_end=0.5,
+        eps_decay=0.2, reward_scale=0.1,
     ),
     "Acrobot-v1": _SMALL | dict(
-        total_steps=3 * 2**19, lr=2e-2, lambda_=0.7, eps_start=0.6, eps_decay=0.5, explore_steps=4, reward_scale=0.1,
+        total_steps=5 * 2**18, lr=3e-2, eps_start=0.6, eps_end=0.2, eps_decay=0.5, explore_steps=4, reward_scale=0.1,
     ),
     "MountainCar-v0": _SMALL | dict(
         total_steps=3 * 2**20, num_steps=32, num_minibatches=64, lambda_=0.9, explore_steps=32, normalize_input=True,

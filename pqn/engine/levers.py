@@ -8,6 +8,7 @@ from pqn.rewrite.interpreter import Rule
 from pqn.rewrite.loops import masked_first_trips, unrolled_scan
 from pqn.rewrite.scatters import scatter_as_selects
 from pqn.rewrite.threefry import written_out_draws
+from pqn.rewrite.trigonometry import sines_once
 
 _FEWER_LAUNCHES = (scatter_as_selects, unrolled_scan, masked_first_trips)
 
@@ -24,6 +25,6 @@ class Levers(NamedTuple):
 def levers_for(platform: str, runs: int) -> Levers:
     """An accelerator waits on launches; a CPU on its caches."""
     if platform == "cpu":
-        return Levers(rules=(written_out_draws,), network_rules=(convolution_as_product,), block_bytes=3e6)
+        return Levers(rules=(written_out_draws, sines_once), network_rules=(convolution_as_product,), block_bytes=3e6)
     rules = _FEWER_LAUNCHES if platform == "gpu" else ()
     return Levers(unroll=8, flat_parameters=runs == 1, gather_once=True, rules=rules)

@@ -17,7 +17,6 @@ from pqn.runs import folder as folders
 from pqn.runs.experiment import plan
 from tests.probes import SMALL, Bandit, Forever, assert_same
 
-FIXTURE = Path(__file__).parent / "format_1"
 SETTINGS = SMALL | {
     "total_steps": 128 * 6,
     "seeds": 2,
@@ -185,10 +184,12 @@ def test_own_objects_are_asked_for(tmp_path):
     assert pqn.load(tmp_path, env=env).finished.all()
 
 
-def test_format_1_loads_and_resumes(tmp_path):
-    """An unfinished sweep, and the values that it had when it was written."""
-    expected = json.loads((FIXTURE / "expected.json").read_text())
-    folder = shutil.copytree(FIXTURE / "run", tmp_path / "run")
+@pytest.mark.parametrize("name", ["format_1", "format_1_recurrent", "format_1_actor_critic"])
+def test_format_1_loads_and_resumes(name, tmp_path):
+    """An unfinished experiment, and the values that it had when it was written."""
+    fixture = Path(__file__).parent / name
+    expected = json.loads((fixture / "expected.json").read_text())
+    folder = shutil.copytree(fixture / "run", tmp_path / "run")
     loaded = pqn.load(folder)
     np.testing.assert_allclose(loaded.q_values(expected["observation"]), expected["q_values"], rtol=1e-3)
     assert not loaded.finished.any()
