@@ -86,7 +86,7 @@ def rollout(
 
     start = (envs, jnp.zeros((2, keys.shape[1]), jnp.float32))
     draws = jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), jax.vmap(prepare)(keys.ravel()))
-    (envs, ended), records = jax.lax.scan(step, start, (draws, noise), unroll=unroll)
+    (envs, ended), records = jax.lax.scan(step, start, (draws, noise), length, unroll=unroll)
     observation, action, scalars, successor, memory = records
     reward, value, terminated, truncated = jnp.unstack(scalars, axis=1)
     trajectory = Trajectory(observation, action, reward, terminated > 0, truncated > 0, successor, value, memory)

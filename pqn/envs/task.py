@@ -126,7 +126,7 @@ class Task:
             jnp.asarray(reward, jnp.float32).reshape(()),
             jnp.asarray(terminated, bool).reshape(()),
             jnp.asarray(truncated, bool).reshape(()),
-            _cast(successor, self.observation),
+            self._stored(successor),
         )
 
     def env_action(self, action: Array) -> Array:
@@ -149,7 +149,12 @@ class Task:
         return _cast(observation, self.raw_observation)
 
     def _cast(self, observation: Any, state: Any) -> tuple[Any, Any]:
-        return _cast(observation, self.observation), _cast(state, self.state)
+        return self._stored(observation), _cast(state, self.state)
+
+    def _stored(self, observation: Any) -> Any:
+        # A float's cast to an integer must saturate, which costs more than a comparison.
+        is_wide = self._binary and observation.dtype != self.observation.dtype
+        return _cast(observation != 0 if is_wide else observation, self.observation)
 
     def _inspect(self) -> None:
         """Find shapes and types by tracing, and refuse an environment that the engine cannot step."""

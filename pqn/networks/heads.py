@@ -55,7 +55,7 @@ class RecurrentQNetwork(nn.Module):
         cell = (nn.GRUCell if self.cell == "gru" else nn.OptimizedLSTMCell)(self.memory_size, name="cell")
         if self.is_initializing():
             cell(carry, inputs[0])
-        carry, outputs = _unroll(*cell.unbind(), carry, inputs, ends)
+        carry, outputs = _unroll(cell.clone(parent=None), cell.variables, carry, inputs, ends)
         return carry, head(self.num_actions, name="head")(outputs)
 
 

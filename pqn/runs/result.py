@@ -90,7 +90,7 @@ class Result:
         for group in self._experiment.groups:
             if runs := [run for run in group.runs if self.params[run] is not None and not self.diverged[run]]:
                 evaluation = evaluate_together([self.snapshot(run) for run in runs], episodes, key)
-                returns[runs], cut = evaluation.returns, cut + evaluation.cut.sum()
+                returns[runs], cut = evaluation.returns, cut + int(evaluation.cut.sum())
         if cut:
             warnings.warn(f"{cut:,} {_CUT}.", stacklevel=2)
         return returns

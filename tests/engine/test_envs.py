@@ -145,3 +145,9 @@ def test_sticky_actions_repeat_at_their_rate():
 def test_the_step_limit_can_go_except_where_it_is_the_game():
     assert Task("Asterix-MinAtar").variant({}, time_limit=False).params.max_steps_in_episode == 2**31 - 1
     assert Task("Freeway-MinAtar").variant({}, time_limit=False).params.max_steps_in_episode == 2500
+
+
+def test_an_environment_that_draws_nothing_has_nothing_to_prepare():
+    (prepare, _), _ = staged_step(Task(Forever()), levers_for("cpu", 1))
+    assert prepare(jax.random.key(0)) == []
+    assert pqn.train(Forever(), **SMALL, total_steps=128).final_returns[0] == 5
