@@ -69,7 +69,8 @@ _TUNED: dict[str, Settings] = {
     "FourRooms-misc": _SMALL | dict(gamma=0.95, normalize_input=True),
     "FrozenLake-misc": _SMALL | dict(lambda_=0.5),
     "MetaMaze-misc": _REMEMBERING | dict(
-        total_steps=2**23, num_steps=32, num_minibatches=64, lr=3e-3, gamma=0.9, eps_end=0.05, normalize_input=True,
+        total_steps=2**24, num_steps=32, num_minibatches=64, lr=3e-3, gamma=0.9, eps_end=0.05, eps_decay=0.1,
+        normalize_input=True,
     ),
     "PointRobot-misc": dict(
         num_steps=32, num_minibatches=64, lr=3e-3, lambda_=0.95, noise_end=0.8, explore_steps=8, reward_scale=10,

@@ -42,5 +42,5 @@ def test_the_bandit_beats_win_stay_lose_shift():
 
 
 def test_memory_beats_feed_forward_in_the_maze():
-    recurrent, plain = (score(train_case(case, 3).final_returns) for case in ("MetaMaze-misc", "metamaze-feed-forward"))
+    recurrent, plain = (score(train_case(case, 5).final_returns) for case in ("MetaMaze-misc", "metamaze-feed-forward"))
     assert recurrent.mean - recurrent.margin > plain.mean + plain.margin
