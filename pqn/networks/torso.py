@@ -108,7 +108,7 @@ class Torso(nn.Module):
     def _activate(self, x: Array, name: str, train: bool, grid: bool = False) -> Array:
         x = x.astype(jnp.float32)
         if self.norm == "layer":
-            x = LayerNorm(0 if grid else 1, grid, name=name)(x.reshape(len(x), -1)).reshape(x.shape)
+            x = LayerNorm(0 if grid else 1, grid, name=name)(x.reshape(x.shape[0], -1)).reshape(x.shape)
         elif self.norm == "batch":
             x = nn.BatchNorm(not train, 0 if grid else -1, name=name)(x)
         return nn.relu(x)

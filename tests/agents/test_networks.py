@@ -7,6 +7,8 @@ import pytest
 from gymnax.environments import spaces
 
 import pqn
+from pqn.agents import make_agent
+from pqn.envs import Task
 from pqn.networks import layers
 from tests.probes import SMALL, Bandit, Probe, assert_same
 
@@ -129,3 +131,24 @@ def test_layer_norm_and_the_head_are_flaxs_to_the_second_derivative(axis, centre
     ours, flaxs = network(layers.LayerNorm(axis, centred), layers.head(2)), network(norm, dense)
     for derive in (lambda f: f, lambda f: jax.grad(f, (0, 1)), lambda f: jax.hessian(f, 1)):
         assert_same(jax.jit(derive(ours))(params, x), jax.jit(derive(flaxs))(params, x), 1e-4)
+
+
+def test_own_convolutions_learn_as_products_on_a_cpu():
+    class Convolving(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            x = nn.relu(nn.BatchNorm(not train)(nn.Conv(2, (3, 3), 2)(x)))
+            return nn.Dense(3)(x.reshape(len(x), -1))
+
+    plain = make_agent(Task("Breakout-MinAtar"), pqn.Config(), Convolving(), None)
+    tuned, key = plain.tuned_for("cpu", 1), jax.random.key(0)
+    params, statistics, _ = plain.init(key, {})
+    rows = (jax.random.bernoulli(key, 0.2, (5, 10, 10, 4)), jnp.arange(5) % 3, jnp.arange(5.0))
+    assert "conv_general" not in str(jax.make_jaxpr(tuned.backend.gradient)(params, statistics, *rows))
+    assert_same(*(jax.jit(agent.backend.gradient)(params, statistics, *rows) for agent in (tuned, plain)), 1e-4)
+
+
+def test_a_convolutional_policy_exports_for_any_batch():
+    policy = pqn.train("Breakout-MinAtar", **SMALL | {"num_evals": 0}, total_steps=128).policy()
+    grids = np.random.default_rng(0).integers(0, 2, (7, 10, 10, 4)).astype(np.float32)
+    assert_same(policy.export().call(grids), policy(grids))

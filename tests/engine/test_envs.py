@@ -148,6 +148,6 @@ def test_the_step_limit_can_go_except_where_it_is_the_game():
 
 
 def test_an_environment_that_draws_nothing_has_nothing_to_prepare():
-    (prepare, _), _ = staged_step(Task(Forever()), levers_for("cpu", 1))
+    (prepare, _), _ = staged_step(Task("DiscountingChain-bsuite"), levers_for("cpu", 1))
     assert prepare(jax.random.key(0)) == []
-    assert pqn.train(Forever(), **SMALL, total_steps=128).final_returns[0] == 5
+    assert pqn.train("DiscountingChain-bsuite", **SMALL, total_steps=128).final_returns[0] >= 1

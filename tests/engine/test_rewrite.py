@@ -2,8 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
+from pqn.engine.levers import levers_for
 from pqn.rewrite.convolution import convolution_as_product
 from pqn.rewrite.interpreter import rewritten, trace
 from pqn.rewrite.loops import masked_first_trips, unrolled_scan
@@ -128,3 +130,30 @@ def test_other_convolutions_are_left_alone(options):
 
     x, kernel = jnp.ones((1, 2, 6, 6)), jnp.ones((2, 2 // options.get("feature_group_count", 1), 2, 2))
     assert "conv_general" in text(rewritten(convolve, [convolution_as_product]), x, kernel)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu", "tpu"])
+def test_a_step_may_use_anything_that_jax_offers(platform):
+    seen = []
+
+    @jax.custom_vjp
+    def doubled(x):
+        return 2 * x
+
+    doubled.defvjp(lambda x: (2 * x, None), lambda _, g: (2 * g,))
+
+    def step(key, x):
+        first, second = jax.random.split(jax.random.key_data(key))
+        jax.debug.callback(seen.append, jax.random.randint(first, (), 0, 99))
+        x = jax.checkpoint(jnp.sin)(doubled(jax.nn.relu(x))) + jax.random.poisson(second, 3.0)
+        x = jax.lax.switch(x.astype(int), [lambda: 1.0, lambda: jnp.cos(x), lambda: jax.random.gamma(first, 2.0)])
+        x = jax.lax.platform_dependent(x, cpu=lambda x: x + 1, default=lambda x: x - 1)
+        x = jax.lax.fori_loop(0, 3, lambda i, x: x + i, x)
+        return jax.pure_callback(np.negative, x, x, vmap_method="sequential"), jax.random.key_data(key), 7
+
+    keys, xs = jax.random.split(jax.random.key(0), 6), jnp.linspace(-1, 1, 6)
+    expected = jax.block_until_ready(jax.jit(jax.vmap(step))(keys, xs))
+    prepare, finish = stages(trace(rewritten(step, levers_for(platform, 1).rules), keys[0], xs[0]))
+    assert_same(jax.jit(jax.vmap(lambda key, x: finish(prepare(key), x)))(keys, xs), expected, 1e-6)
+    jax.effects_barrier()
+    assert sorted(map(int, seen[:6])) == sorted(map(int, seen[6:]))
