@@ -72,8 +72,8 @@ def test_making_an_environment_leaves_plotting_until_it_renders():
         "import sys, jax, pqn.envs\n"
         "task = pqn.envs.Task('Pong-misc')\n"
         "assert not {'seaborn', 'matplotlib.pyplot', 'pandas'} & set(sys.modules)\n"
-        "figure, _ = task.env.render(task.reset(jax.random.key(0))[1], task.params)\n"
+        "image = task.env.render(task.reset(jax.random.key(0))[1], task.params)\n"
         "import matplotlib.pyplot, seaborn\n"
-        "assert seaborn.__file__ and matplotlib.pyplot.gcf() is figure",
+        "assert seaborn.__file__ and matplotlib.pyplot.__file__ and matplotlib.pyplot.gcf() is image.figure",
         MPLBACKEND="agg",
     )
