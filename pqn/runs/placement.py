@@ -16,6 +16,7 @@ from pqn.runs.experiment import Experiment
 
 _WAVE_SHARE = 0.6  # of memory, by an estimate that may be somewhat low
 _CPU_CACHE = 8e6  # bytes; runs that overflow the cache together are faster in turn
+_LARGE_RUN = 1.5e6  # bytes; its products keep the cores busy, and XLA's batched ones are slower
 
 
 class Placement(NamedTuple):
@@ -64,7 +65,8 @@ def place(agent: Agent, runs: int, devices: Sequence[Any], memory_limit: float |
 def _cached_runs(agent: Agent, runs: int) -> int:
     """The largest divisor of `runs` whose gradient steps fit in the cache together."""
     working_set = agent.minibatch_size * count_bytes(agent.activation_shapes) + 4 * count_bytes(agent.variable_shapes)
-    return next(count for count in range(min(runs, max(int(_CPU_CACHE / working_set), 1)), 0, -1) if runs % count == 0)
+    most = 1 if working_set > _LARGE_RUN else int(_CPU_CACHE / working_set)
+    return next(count for count in range(min(runs, most), 0, -1) if runs % count == 0)
 
 
 def check_host_memory(experiment: Experiment) -> None:
