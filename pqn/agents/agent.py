@@ -22,7 +22,8 @@ from pqn.engine.rollout import Act, Trajectory, successor_values
 from pqn.engine.shuffle import minibatch_indices
 from pqn.envs import Task
 from pqn.networks import QNetwork, Torso
-from pqn.rewrite.interpreter import count_bytes, rewritten
+from pqn.rewrite.interpreter import rewritten
+from pqn.rewrite.sizes import count_bytes
 from pqn.td import exploration
 from pqn.td.masks import action_mask
 from pqn.td.returns import lambda_returns

@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from pqn.engine.levers import Levers
 from pqn.envs import Task
-from pqn.rewrite.interpreter import count_bytes, count_operations, rewritten, trace
+from pqn.rewrite.interpreter import inlined, rewritten, trace
+from pqn.rewrite.sizes import count_bytes, count_operations
 from pqn.rewrite.stages import Stages, stages
 
 _LARGEST_UNROLLED_STEP = 600  # operations; unrolling a larger environment only lengthens the compile
@@ -117,7 +118,7 @@ def successor_values(act: Act, trajectory: Trajectory) -> Float[Array, "time env
 
 def staged_step(task: Task, levers: Levers) -> tuple[Stages, int]:
     """`task.step`, split so that its draws and resets can be made before the scan, and how far to unroll that."""
-    traced = trace(rewritten(task.step, levers.rules), jax.eval_shape(jax.random.key, 0), task.state, task.action)
+    traced = trace(inlined(task.step, levers.rules), jax.eval_shape(jax.random.key, 0), task.state, task.action)
     largest = max(count_bytes((task.state, task.raw_observation)), _SMALL_BYTES)
     unroll = levers.unroll if count_operations(traced.jaxpr) <= _LARGEST_UNROLLED_STEP else 1
     return stages(traced, largest), unroll

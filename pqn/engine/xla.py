@@ -92,8 +92,7 @@ def apply_training(
 ) -> Any:
     """The network's output when learning, and its running statistics afterwards."""
     options = {"method": method, "mutable": list(statistics), **mode(network, True, method)}
-    call: Callable[..., Any] = functools.partial(network.apply, **options)
-    return (rewritten(call, rules) if rules else call)({"params": params, **statistics}, *inputs)
+    return rewritten(functools.partial(network.apply, **options), rules)({"params": params, **statistics}, *inputs)
 
 
 def mode(network: nn.Module, train: bool, method: str = "__call__") -> dict[str, Any]:

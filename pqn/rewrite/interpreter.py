@@ -1,7 +1,6 @@
 """A traced function as a flat list of operations, which can be replaced and run again."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +27,11 @@ class Traced(NamedTuple):
 
 
 def rewritten(function: Callable[..., Any], rules: Sequence[Rule]) -> Callable[..., Any]:
+    """`inlined`, but with no rules nothing is traced again."""
+    return inlined(function, rules) if rules else function
+
+
+def inlined(function: Callable[..., Any], rules: Sequence[Rule]) -> Callable[..., Any]:
     """`function`, with calls to `jit` written out and each operation replaced by the first rule that takes it."""
 
     def apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
@@ -46,8 +50,9 @@ def rewritten(function: Callable[..., Any], rules: Sequence[Rule]) -> Callable[.
         return read(run(jaxpr.eqns, given, apply), jaxpr.outvars)
 
     def replacement(*args: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        return jax.tree.unflatten(jax.tree.structure(shapes), call(closed, *jax.tree.leaves(args)))
+        traced = trace(function, *args)
+        given = traced.constants | dict(zip(traced.jaxpr.invars, jax.tree.leaves(args), strict=True))
+        return traced.outputs(run(traced.jaxpr.eqns, given, apply))
 
     return replacement
 
@@ -80,11 +85,3 @@ def read(values: Values, atoms: Iterable[Any]) -> list[Any]:
 
 def variables(atoms: Iterable[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, core.Literal)]
-
-
-def count_operations(jaxpr: Any) -> int:
-    return len(jaxpr.eqns) + sum(map(count_operations, core.subjaxprs(jaxpr)))
-
-
-def count_bytes(shapes: Any) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

@@ -3,9 +3,9 @@
 from typing import Any
 
 import jax
-from jax.extend import core
 
-from pqn.rewrite.interpreter import Call, bind, count_operations
+from pqn.rewrite.interpreter import Call, bind
+from pqn.rewrite.sizes import count_operations, operations
 
 _LONGEST_UNROLLED_SCAN = 16
 _MASKED_TRIPS = 8
@@ -37,5 +37,4 @@ def masked_first_trips(equation: Any, inputs: list[Any], call: Call) -> list[Any
 
 def _may_not_end(jaxpr: Any) -> bool:
     """A loop inside a trip that is not due could run for ever."""
-    nested = core.subjaxprs(jaxpr)
-    return any(equation.primitive.name == "while" for equation in jaxpr.eqns) or any(map(_may_not_end, nested))
+    return any(equation.primitive.name == "while" for equation in operations(jaxpr))

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from pqn.rewrite.interpreter import Traced, count_bytes, read, run, variables
+from pqn.rewrite.interpreter import Traced, read, run, variables
+from pqn.rewrite.sizes import count_bytes
 
 
 class Stages(NamedTuple):

@@ -12,16 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from pqn.agents.loop import State
 from pqn.config import ConfigError
 from pqn.runs import hosts
-from pqn.runs.checkpoints import Checkpoints, named_leaves, restore_leaves
+from pqn.runs.checkpoints import Checkpoints, named_leaves
 from pqn.runs.experiment import Group
 from pqn.runs.history import History, Row
 from pqn.runs.placement import Placement
-from pqn.runs.program import Program, program_for
 from pqn.runs.progress import ProgressBar
 from pqn.runs.snapshot import Snapshot
+from pqn.runs.wave import Wave
 
 CHUNK_SECONDS = 0.5
 """How long the devices work before the host looks for Ctrl-C. It never changes a result."""
@@ -52,7 +51,7 @@ class Driver:
         history = self.history
         self.bar.show("compiling")
         with self._timed("compile_s"):
-            wave = _Wave(history, group, program_for(group.agent, placement), runs)
+            wave = Wave(history, group, placement, runs)
         history.wave[runs] = runs[0]
         history.devices = [device.device_kind for row in placement.devices for device in row]
         history.backends = sorted({*history.backends, wave.program.agent.backend_name})
@@ -73,10 +72,10 @@ class Driver:
                     if stop := hosts.agree(max(received, default=0))[0]:
                         raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + int(stop))
 
-    def _record_point(self, wave: "_Wave") -> None:
+    def _record_point(self, wave: Wave) -> None:
         history, runs = self.history, wave.runs
         point = history.points_done(runs[0]) - 1
-        values = wave.fetch(wave.metrics) | {"seconds": wave.seconds}
+        values = wave.training_metrics() | {"seconds": wave.seconds}
         values["diverged"] |= history.curves["diverged"][runs, :point].any(1)
         if wave.group.schedule.evaluated[point]:
             with self._timed("eval_s"):
@@ -91,17 +90,17 @@ class Driver:
                 output(rows)
         self.bar.note_returns(values["train_return"])
 
-    def _take_measurements(self, wave: "_Wave", point: int, diverged: Any) -> None:
+    def _take_measurements(self, wave: Wave, point: int, diverged: Any) -> None:
         if self.measure is None:
             return
         wave.keep_variables()
         for run in itertools.compress(wave.runs, ~diverged):
             self.history.record([run], point, self.measure(Snapshot.of(self.history, run)))
 
-    def _save(self, wave: "_Wave") -> None:
+    def _save(self, wave: Wave) -> None:
         wave.keep_variables()
         if (checkpoints := self.checkpoints) is not None:
-            state = {name: leaf[: len(wave.runs)] for name, leaf in named_leaves(hosts.fetch(wave.state)).items()}
+            state = named_leaves(wave.state())
             hosts.on_leader(lambda: checkpoints.save(self.history, wave.runs, state, wave.seconds))
 
     @contextlib.contextmanager
@@ -117,56 +116,6 @@ class Driver:
             ) from error
         timing = self.history.timing
         setattr(timing, part, getattr(timing, part) + time.perf_counter() - start)
-
-
-class _Wave:
-    """Runs of one group that are on the devices together, all at the same update."""
-
-    def __init__(self, history: History, group: Group, program: Program, runs: list[int]) -> None:
-        self.group, self.program, self.runs, self._history = group, program, runs, history
-        seeds = program.put([np.uint32(history.experiment.seed(run)) for run in runs])
-        self._hyper = program.put([history.experiment.hyper(run) for run in runs])
-        self._compiled = program.compile(seeds, self._hyper, bool(group.schedule.evaluated.any()))
-        self.metrics: Any = None
-        self.seconds = 0.0
-        self.state: State
-        if runs[0] in history.paused:
-            saved, seconds = zip(*(history.paused.pop(run) for run in runs), strict=True)
-            rows = [restore_leaves(self._compiled.start.out_info, leaves, skip_axes=1) for leaves in saved]
-            self.state, self.seconds = program.put(rows, has_shards=True), max(seconds)
-        else:
-            self.state = jax.block_until_ready(self._compiled.start(seeds, self._hyper))
-
-    @property
-    def updates(self) -> int:
-        return int(self._history.updates[self.runs[0]])
-
-    @property
-    def at_point(self) -> bool:
-        return self.updates == 0 or self.updates in self.group.schedule.updates
-
-    def advance(self, most: int) -> tuple[int, float]:
-        """Up to `most` updates, stopping at the next point. Returns how many, and the seconds they took."""
-        first, start = self.updates, time.perf_counter()
-        last = min(first + most, self.group.schedule.updates[self._history.points_done(self.runs[0])])
-        span = (np.int32(first), np.int32(last), np.bool_(self.at_point))
-        self.state, self.metrics = self._compiled.advance(self.state, self._hyper, *span)
-        self.state.diverged.block_until_ready()
-        self._history.updates[self.runs] = last
-        self.seconds += (seconds := time.perf_counter() - start)
-        return last - first, seconds
-
-    def evaluate(self) -> Any:
-        return self.fetch(self._compiled.evaluate(self.state, self._hyper, np.int32(self.updates)))
-
-    def fetch(self, tree: Any) -> Any:
-        """Values that all of a run's shards share, as [runs, ...] on the host."""
-        return jax.tree.map(lambda leaf: leaf[: len(self.runs), 0], hosts.fetch(tree))
-
-    def keep_variables(self) -> None:
-        variables = self.fetch({"params": self.state.learner.params, **self.state.learner.statistics})
-        for row, run in enumerate(self.runs):
-            self._history.variables[run] = jax.tree.map(lambda leaf, row=row: leaf[row], variables)
 
 
 @contextlib.contextmanager

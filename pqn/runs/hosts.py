@@ -23,10 +23,10 @@ def agree(*values: float) -> list[float]:
 
 
 def fetch(tree: Any) -> Any:
-    """Device arrays, wherever their parts are, as NumPy arrays of this process's own."""
+    """Device arrays, wherever their parts are, as NumPy arrays. On a CPU they are views, to be copied."""
     if jax.process_count() > 1:
         tree = multihost_utils.process_allgather(tree, tiled=True)
-    return jax.tree.map(np.array, jax.device_get(tree))
+    return jax.device_get(tree)
 
 
 def on_leader(action: Callable[[], object]) -> None:

@@ -10,23 +10,22 @@ import psutil
 
 from pqn.agents import Agent
 from pqn.config import ConfigError, parse_int
-from pqn.rewrite.interpreter import count_bytes
-from pqn.runs import hosts
+from pqn.rewrite.sizes import count_bytes
+from pqn.runs import cohorts, hosts
 from pqn.runs.experiment import Experiment
 
 _WAVE_SHARE = 0.6  # of memory, by an estimate that may be somewhat low
-_CPU_CACHE = 8e6  # bytes; runs that overflow the cache together are faster in turn
-_LARGE_RUN = 1.5e6  # bytes; its products keep the cores busy, and XLA's batched ones are slower
+_CORE_CACHE = 1e6  # bytes; runs whose gradient steps overflow it together are faster in turn
+
+Grid = tuple[tuple[Any, ...], ...]
+"""Devices. A row holds the same runs; its columns are their shards."""
 
 
 class Placement(NamedTuple):
-    devices: tuple[tuple[Any, ...], ...]  # a row holds the same runs; its columns are their shards
-    runs_per_row: int
-    vmapped: int  # of a row's runs at once; it takes such sets in turn
-
-    @property
-    def wave_size(self) -> int:
-        return len(self.devices) * self.runs_per_row
+    devices: Grid
+    wave_size: int  # runs that are in memory together
+    vmapped: int  # runs that each row takes in one call
+    threads: int  # calls at once
 
 
 def choose_devices(devices: int | Sequence[Any] | None) -> list[Any]:
@@ -57,16 +56,10 @@ def place(agent: Agent, runs: int, devices: Sequence[Any], memory_limit: float |
     if jax.process_count() == 1:
         rows = math.ceil(runs / (runs_per_row * waves))
     grid = tuple(tuple(devices[row * columns : (row + 1) * columns]) for row in range(rows))
-    return Placement(
-        grid, runs_per_row, _cached_runs(agent, runs_per_row) if devices[0].platform == "cpu" else runs_per_row
-    )
-
-
-def _cached_runs(agent: Agent, runs: int) -> int:
-    """The largest divisor of `runs` whose gradient steps fit in the cache together."""
-    working_set = agent.minibatch_size * count_bytes(agent.activation_shapes) + 4 * count_bytes(agent.variable_shapes)
-    most = 1 if working_set > _LARGE_RUN else int(_CPU_CACHE / working_set)
-    return next(count for count in range(min(runs, most), 0, -1) if runs % count == 0)
+    threads = min(cohorts.count_threads(devices[: rows * columns]), runs_per_row)
+    step = agent.minibatch_size * count_bytes(agent.activation_shapes) + 4 * count_bytes(agent.variable_shapes)
+    most = _CORE_CACHE / step if devices[0].platform == "cpu" else runs_per_row
+    return Placement(grid, rows * runs_per_row, cohorts.cohort_size(runs_per_row, most, threads), threads)
 
 
 def check_host_memory(experiment: Experiment) -> None:

@@ -1,4 +1,4 @@
-"""A wave of runs as compiled programs: vmapped over the runs on a device, and sharded over devices."""
+"""A cohort of runs as compiled programs: vmapped over the runs on a device, and sharded over devices."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
@@ -15,53 +14,56 @@ from pqn.agents import Agent, loop
 from pqn.engine.minibatches import SHARD_AXIS
 from pqn.engine.optimizer import Hyper
 from pqn.envs.task import is_key
-from pqn.runs.placement import Placement
+from pqn.runs import cohorts
+from pqn.runs.placement import Grid
 
 
 class Executables(NamedTuple):
     start: Any  # (seeds, hyper) -> state
     advance: Any  # (state, hyper, first, last, new_point) -> state, training metrics
     evaluate: Any  # (state, hyper, updates) -> evaluation metrics
+    threads: int  # the most calls that may run at once
 
 
 class Program:
     """Every array that goes in or out is [runs, shards, ...], except the update numbers, which all share."""
 
-    def __init__(self, agent: Agent, placement: Placement) -> None:
-        self.agent = agent.tuned_for(placement.devices[0][0].platform, placement.vmapped)
-        self._placement = placement
+    def __init__(self, agent: Agent, devices: Grid, vmapped: int) -> None:
+        self.agent = agent.tuned_for(devices[0][0].platform, vmapped)
+        self._cohort_size = len(devices) * vmapped
         # Shards are vmapped where there are no devices for them, so a run gives the same result anywhere.
-        self._vmap_shards = agent.config.env_shards > len(placement.devices[0])
-        mesh = Mesh(np.array(placement.devices), ("runs", "none" if self._vmap_shards else SHARD_AXIS))
+        self._vmap_shards = agent.config.env_shards > len(devices[0])
+        mesh = Mesh(np.array(devices), ("runs", "none" if self._vmap_shards else SHARD_AXIS))
         self._sharding = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
         self._start = jax.jit(self._lift(self._start_one))
         self._advance = jax.jit(self._lift(self._advance_one), donate_argnums=0)
         self._evaluate = jax.jit(self._lift(self._evaluate_one))
 
-    def compile(self, seeds: Array, hyper: Hyper, evaluates: bool) -> Executables:
+    def compile(self, seeds: Array, hyper: Hyper, evaluates: bool, threads: int) -> Executables:
         """JAX keeps what is compiled here, so a second call for the same shapes is quick."""
         update = np.int32(0)
-        with ThreadPoolExecutor() as threads:
+        with ThreadPoolExecutor() as pool:
             start = self._start.lower(seeds, hyper)
-            started = threads.submit(start.compile)
+            started = pool.submit(start.compile)
             state = jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._sharding), start.out_info
             )
-            advance = threads.submit(self._advance.lower(state, hyper, update, update, np.True_).compile)
+            traced = self._advance.trace(state, hyper, update, update, np.True_)
+            advance = pool.submit(traced.lower().compile)
             evaluate = self._evaluate.lower(state, hyper, update).compile() if evaluates else None
-            return Executables(started.result(), advance.result(), evaluate)
+            return Executables(
+                started.result(), advance.result(), evaluate, cohorts.safe_threads(traced.jaxpr.jaxpr, threads)
+            )
 
-    def put(self, rows: Sequence[Any], has_shards: bool = False) -> Any:
-        """A tree for each run, as one tree on the devices. A short wave is filled with copies of its last run."""
-        rows = [*rows, *[rows[-1]] * (self._placement.wave_size - len(rows))]
+    def put(self, rows: Sequence[Any], has_shards: bool = False) -> list[Any]:
+        """From a tree for each run, a tree on the devices for each cohort."""
 
-        def stack(*leaves: Any) -> Array:
-            array = np.stack(leaves)
+        def send(array: Any) -> Array:
             if not has_shards:
                 array = np.repeat(array[:, None], self.agent.config.env_shards, 1)
             return jax.make_array_from_callback(array.shape, self._sharding, array.__getitem__)
 
-        return jax.tree.map(stack, *rows)
+        return [jax.tree.map(send, cohort) for cohort in cohorts.split(rows, self._cohort_size)]
 
     def _start_one(self, seed: Array, hyper: Hyper) -> loop.State:
         return _plain(loop.start(self.agent, jax.random.key_data(jax.random.key(seed)), hyper))  # type: ignore[no-any-return]
@@ -86,11 +88,7 @@ class Program:
             def one_shard(state: Any, hyper: Any) -> Any:
                 return function(state, hyper, *shared)
 
-            one_run = _map(one_shard, SHARD_AXIS if self._vmap_shards else None)
-            if self._placement.vmapped == self._placement.runs_per_row:
-                return _map(one_run)(state, hyper)
-            together = self._placement.vmapped if self._placement.vmapped > 1 else None
-            return jax.lax.map(lambda run: one_run(*run), (state, hyper), batch_size=together)
+            return cohorts.over(cohorts.over(one_shard, SHARD_AXIS if self._vmap_shards else None))(state, hyper)
 
         def lifted(state: Any, hyper: Any, *shared: Any) -> Any:
             mesh, split = self._sharding.mesh, self._sharding.spec
@@ -104,19 +102,8 @@ class Program:
 
 
 @functools.lru_cache(maxsize=16)
-def program_for(agent: Agent, placement: Placement) -> Program:
-    return Program(agent, placement)
-
-
-def _map(function: Callable[..., Any], axis_name: str | None = None) -> Callable[..., Any]:
-    """`vmap`, but not over an axis of one: that turns cheap slices into gathers."""
-
-    def mapped(*args: Any) -> Any:
-        if len(jax.tree.leaves(args)[0]) > 1:
-            return jax.vmap(function, axis_name=axis_name)(*args)
-        return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(*jax.tree.map(lambda x: x.squeeze(0), args)))
-
-    return mapped
+def program_for(agent: Agent, devices: Grid, vmapped: int) -> Program:
+    return Program(agent, devices, vmapped)
 
 
 def _plain(tree: Any) -> Any:

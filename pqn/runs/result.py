@@ -19,7 +19,8 @@ from pqn.report.statistics import score_table
 from pqn.runs.experiment import label
 from pqn.runs.history import History, Timing
 from pqn.runs.policy import Policy
-from pqn.runs.snapshot import Snapshot, evaluate_together
+from pqn.runs.scoring import evaluate_together
+from pqn.runs.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,15 +13,13 @@ from jaxtyping import Array
 
 from pqn.agents import Agent, loop
 from pqn.config import Config, ConfigError, parse_int
-from pqn.engine.evaluation import Evaluation
-from pqn.engine.levers import Levers, levers_for
+from pqn.engine.levers import Levers
 from pqn.engine.optimizer import Hyper
 from pqn.engine.replay import Transitions
 from pqn.engine.rollout import Environments, reset, rollout
 from pqn.runs.history import History
 
 _SAMPLED_ENVS, _FEWEST_SAMPLED_STEPS = 16, 256
-_EPISODES_ON_A_CPU, _EPISODES_ON_AN_ACCELERATOR = 1024, 32_768  # evaluated at once
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,7 +48,7 @@ class Snapshot:
             int(history.updates[run]),
         )
 
-    @property
+    @functools.cached_property
     def apply(self) -> Callable[[Any, Any], Array]:
         """(params, batch of observations) to Q [batch, actions], in scaled reward units.
 
@@ -79,28 +77,6 @@ class Snapshot:
             if step.terminated.item() or step.truncated.item():
                 break
         return observations, states, total
-
-
-def evaluate_together(snapshots: Sequence[Snapshot], episodes: int, key: Array) -> Evaluation:
-    """[runs, episodes] on the host, for snapshots of one agent. They go in equal batches, which compile once."""
-    platform, count = jax.default_backend(), len(snapshots)
-    most = max((_EPISODES_ON_A_CPU if platform == "cpu" else _EPISODES_ON_AN_ACCELERATOR) // episodes, 1)
-    size = math.ceil(count / math.ceil(count / most))
-    batches = []
-    for first in range(0, count, size):
-        batch = [snapshots[min(run, count - 1)] for run in range(first, first + size)]
-        arrays = jax.tree.map(lambda *rows: np.stack(rows), *[(s.params, s.statistics, s.hyper) for s in batch])
-        batches.append(_evaluate(snapshots[0].agent, platform, episodes, key, *arrays))
-    evaluation: Evaluation = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
-    return evaluation
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _evaluate(agent: Agent, platform: str, episodes: int, key: Array, *runs: Any) -> Evaluation:
-    agent = agent.with_levers(levers_for(platform, len(jax.tree.leaves(runs)[0])))
-    return jax.vmap(lambda params, statistics, hyper: loop.evaluate(agent, params, statistics, hyper, key, episodes))(
-        *runs
-    )
 
 
 def _first(tree: Any) -> Any:

@@ -7,7 +7,7 @@ import pytest
 
 from pqn.engine.levers import levers_for
 from pqn.rewrite.convolution import convolution_as_product
-from pqn.rewrite.interpreter import rewritten, trace
+from pqn.rewrite.interpreter import inlined, rewritten, trace
 from pqn.rewrite.loops import masked_first_trips, unrolled_scan
 from pqn.rewrite.scatters import scatter_as_selects
 from pqn.rewrite.stages import stages
@@ -96,7 +96,7 @@ def test_stages_prepare_small_draws_and_leave_the_rest():
         return {"y": x * jax.random.normal(small) + jax.random.normal(large, (1000,)).sum(), "one": jnp.ones(500)}
 
     key, x = jax.random.key(0), jnp.arange(3.0)
-    prepare, finish = stages(trace(rewritten(step, []), key, x), largest_bytes=100)
+    prepare, finish = stages(trace(inlined(step, []), key, x), largest_bytes=100)
     prepared = prepare(key)
     assert [value.shape for value in prepared] == [(), ()]
     assert prepared[0] == jax.random.normal(jax.random.split(key)[0])
@@ -153,7 +153,7 @@ def test_a_step_may_use_anything_that_jax_offers(platform):
 
     keys, xs = jax.random.split(jax.random.key(0), 6), jnp.linspace(-1, 1, 6)
     expected = jax.block_until_ready(jax.jit(jax.vmap(step))(keys, xs))
-    prepare, finish = stages(trace(rewritten(step, levers_for(platform, 1).rules), keys[0], xs[0]))
+    prepare, finish = stages(trace(inlined(step, levers_for(platform, 1).rules), keys[0], xs[0]))
     assert_same(jax.jit(jax.vmap(lambda key, x: finish(prepare(key), x)))(keys, xs), expected, 1e-6)
     jax.effects_barrier()
     assert sorted(map(int, seen[:6])) == sorted(map(int, seen[6:]))

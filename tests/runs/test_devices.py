@@ -33,7 +33,7 @@ from pqn.runs.program import Program
 compile = Program.compile
 def spy(*arguments):
     compiled = compile(*arguments)
-    print(*(program.as_text() for program in compiled))
+    print(*(program.as_text() for program in (compiled.start, compiled.advance, compiled.evaluate)))
     return compiled
 Program.compile = spy
 pqn.train(ENV, **SETTINGS, seeds=5, out={str(tmp_path)!r})""",
