@@ -16,6 +16,7 @@ from pqn.config import MAX_COUNT, ConfigError
 from pqn.envs.parameters import change_parameters, parameter_names
 from pqn.envs.registry import make_env, native_precision, resolve_name
 from pqn.envs.seaquest import with_short_buffers
+from pqn.rewrite.barrier import stored_on_a_cpu
 from pqn.td.masks import MASK_KEY, without_mask
 
 # Their observations hold only 0 and 1. A declared space is no proof of that: several are wrong.
@@ -110,23 +111,15 @@ class Task:
     @_natively
     def step(self, key: Array, state: Any, action: Array) -> Step:
         """Exactly `env.step`, in the stored types."""
-        action = self.env_action(action)
-        if self._has_plain_step:  # cast first, so that a reset drawn ahead is kept in the smaller type
-            key, reset_key = jax.random.split(key)
-            successor, state, reward, terminated, _ = self.env.step_env(key, state, action, self.params)
-            truncated = self.env.is_truncated(state, self.params)
-            done = jnp.logical_or(terminated, truncated).reshape(())
-            fresh, stepped = self._cast(*self.env.reset_env(reset_key, self.params)), self._cast(successor, state)
-            observation, state = jax.tree.map(functools.partial(jax.lax.select, done), fresh, stepped)
-        else:
-            observation, state, reward, terminated, truncated, info = self.env.step(key, state, action, self.params)
-            successor = info["final_observation"]
+        take = self._step_in_parts if self._has_plain_step else self._step_whole
+        observation, state, reward, terminated, truncated, successor = take(key, state, self.env_action(action))
         return Step(
-            *self._cast(observation, state),
+            observation,
+            state,
             jnp.asarray(reward, jnp.float32).reshape(()),
             jnp.asarray(terminated, bool).reshape(()),
             jnp.asarray(truncated, bool).reshape(()),
-            self._stored(successor),
+            successor,
         )
 
     def env_action(self, action: Array) -> Array:
@@ -147,6 +140,23 @@ class Task:
     def expand(self, observation: Any) -> Any:
         """Stored observations in the environment's own types."""
         return _cast(observation, self.raw_observation)
+
+    def _step_whole(self, key: Array, state: Any, action: Array) -> Step:
+        observation, state, reward, terminated, truncated, info = self.env.step(key, state, action, self.params)
+        successor = self._stored(info["final_observation"])
+        return Step(*self._cast(observation, state), reward, terminated, truncated, successor)
+
+    def _step_in_parts(self, key: Array, state: Any, action: Array) -> Step:
+        """gymnax's `step`, but cast before it chooses, so that a reset drawn ahead is kept in the smaller type."""
+        key, reset_key = jax.random.split(key)
+        successor, state, reward, terminated, _ = self.env.step_env(key, state, action, self.params)
+        # XLA would otherwise repeat all that decides an ending for each field of the state.
+        reward, terminated = stored_on_a_cpu((reward, terminated))
+        truncated = self.env.is_truncated(state, self.params)
+        done = jnp.logical_or(terminated, truncated).reshape(())
+        fresh, stepped = self._cast(*self.env.reset_env(reset_key, self.params)), self._cast(successor, state)
+        observation, state = jax.tree.map(functools.partial(jax.lax.select, done), fresh, stepped)
+        return Step(observation, state, reward, terminated, truncated, stepped[0])
 
     def _cast(self, observation: Any, state: Any) -> tuple[Any, Any]:
         return self._stored(observation), _cast(state, self.state)

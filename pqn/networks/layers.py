@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from pqn.rewrite.barrier import stored_on_a_cpu
 from pqn.rewrite.convolution import patch_product
 
 KERNEL = 3
@@ -77,7 +78,7 @@ def head(features: int, **options: Any) -> nn.Dense:
 
 def _narrow_product(x: Array, kernel: Array, *arguments: Any, **options: Any) -> Array:
     """A CPU takes ten times as long over a [wide, narrow] gradient as over its transpose."""
-    flat = jax.lax.platform_dependent(kernel.T.ravel(), cpu=jax.lax.optimization_barrier, default=lambda flat: flat)
+    flat = stored_on_a_cpu(kernel.T.ravel())
     return jax.lax.dot_general(x, flat.reshape(kernel.shape[::-1]).T, *arguments, **options)
 
 
