@@ -10,7 +10,7 @@ from pqn.engine.levers import Levers
 from pqn.engine.rollout import Decision, reset, rollout, successor_values
 from pqn.envs import Task
 from pqn.runs.schedule import count_points, make_schedule
-from pqn.runs.snapshot import evaluate_together
+from pqn.runs.scoring import evaluate_together
 from tests.probes import SMALL, Bandit, Counter, Forever, ShortOrLong, Table
 
 BANDIT, FOREVER = Bandit(), Forever()
