@@ -14,6 +14,7 @@ from pqn.rewrite.convolution import patch_product
 KERNEL = 3
 LAYER_NORM_EPSILON = 1e-6
 _MOST_DEVIATIONS = 10
+_MOST_WRITTEN_OUT = 32  # features
 
 
 class PatchConv(nn.Module):
@@ -26,49 +27,58 @@ class PatchConv(nn.Module):
     centred: bool = False  # subtract the output's mean over features, for a centred `LayerNorm`
 
     @nn.compact
-    def __call__(self, x: Float[Array, "channels height width batch"]) -> Float[Array, "features h w batch"]:
-        kernel = self.param("kernel", self.kernel_init, (KERNEL, KERNEL, len(x), self.features), jnp.float32)
+    def __call__(self, x: Float[Array, "height width channels batch"]) -> Float[Array, "h w features batch"]:
+        kernel = self.param("kernel", self.kernel_init, (KERNEL, KERNEL, x.shape[2], self.features), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         if self.centred:  # on the few weights, not the many outputs
             kernel, bias = kernel - kernel.mean(-1, keepdims=True), bias - bias.mean()
         product = patch_product(x.astype(self.dtype), kernel.astype(self.dtype), (self.stride, self.stride))
-        return product + bias[:, None, None, None]
+        return product + bias[:, None]
 
 
 class LayerNorm(nn.Module):
-    """`nn.LayerNorm` over one axis of a matrix. A `centred` input already has a mean of zero along it."""
+    """`nn.LayerNorm` over axis 1. A `centred` input already has a mean of zero along it."""
 
-    axis: int = 1
     centred: bool = False
 
     @nn.compact
-    def __call__(self, x: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-        scale = self.param("scale", nn.initializers.ones, (x.shape[self.axis],), jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (x.shape[self.axis],), jnp.float32)
-        normalised: Array = _normalise(x, self.axis, self.centred)
-        return normalised * jnp.expand_dims(scale, 1 - self.axis) + jnp.expand_dims(bias, 1 - self.axis)
+    def __call__(self, x: Float[Array, "rows features *rest"]) -> Float[Array, "rows features *rest"]:
+        scale = self.param("scale", nn.initializers.ones, (x.shape[1],), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (x.shape[1],), jnp.float32)
+        normalised: Array = _normalise(x, self.centred)
+        shape = (-1, *[1] * (x.ndim - 2))
+        return normalised * scale.reshape(shape) + bias.reshape(shape)
 
 
-def _normalised_and_factor(x: Array, axis: int, centred: bool) -> tuple[Array, Array]:
-    square = jnp.mean(x * x, axis, keepdims=True)
+def _split_features(x: Array) -> list[Array]:
+    """A grid's few features one by one, and anything else whole.
+
+    A sum that is written out fuses with the products in it, where a reduction has them stored first.
+    """
+    return jnp.split(x, x.shape[1] if x.ndim > 2 and x.shape[1] <= _MOST_WRITTEN_OUT else 1, 1)
+
+
+def _normalised_and_factor(x: Array, centred: bool) -> tuple[Array, Array]:
+    square = sum(jnp.sum(part * part, 1, keepdims=True) for part in _split_features(x)) / x.shape[1]
     if not centred:
-        mean = x.mean(axis, keepdims=True)
+        mean = x.mean(1, keepdims=True)
         x, square = x - mean, jnp.maximum(square - mean * mean, 0)
     factor = jax.lax.rsqrt(square + LAYER_NORM_EPSILON)
     return x * factor, factor
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def _normalise(x: Array, axis: int, centred: bool) -> Array:
-    return _normalised_and_factor(x, axis, centred)[0]
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _normalise(x: Array, centred: bool) -> Array:
+    return _normalised_and_factor(x, centred)[0]
 
 
 @_normalise.defjvp
-def _normalise_jvp(axis: int, centred: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _normalise_jvp(centred: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """The closed form takes fewer passes over the activations than JAX's own derivative."""
-    (normalised, factor), (tangent,) = _normalised_and_factor(primals[0], axis, centred), tangents
-    radial = normalised * jnp.mean(normalised * tangent, axis, keepdims=True)
-    return normalised, factor * (tangent - radial if centred else tangent - tangent.mean(axis, keepdims=True) - radial)
+    (normalised, factor), (tangent,) = _normalised_and_factor(primals[0], centred), tangents
+    along = stored_on_a_cpu(jnp.mean(normalised * tangent, 1, keepdims=True))
+    radial = jnp.concatenate([part * along for part in _split_features(normalised)], 1)
+    return normalised, factor * (tangent - radial if centred else tangent - tangent.mean(1, keepdims=True) - radial)
 
 
 def head(features: int, **options: Any) -> nn.Dense:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from pqn.config import Config
 from pqn.networks.layers import KERNEL, LayerNorm, PatchConv, Standardize
+from pqn.rewrite.barrier import stored_on_a_cpu
 from pqn.td.masks import without_mask
 
 LARGEST_GRID = 16 * 16
@@ -92,9 +93,11 @@ class Torso(nn.Module):
 
     @nn.nowrap
     def _convolve(self, x: Array, image: int, train: bool) -> Array:
-        x, layer, stride = x.transpose(3, 1, 2, 0), 0, 2
+        # Stored as a matrix on both sides, the transpose is one quick pass.
+        columns = stored_on_a_cpu(stored_on_a_cpu(x.reshape(x.shape[0], -1)).T)
+        x, layer, stride = columns.reshape(*x.shape[1:], x.shape[0]), 0, 2
         while stride > 1:
-            height, width = x.shape[1:3]
+            height, width = x.shape[:2]
             stride = 2 if height * width > LARGEST_GRID and min(height, width) > 2 * KERNEL else 1
             name = f"conv_{image}_{layer}"
             x = PatchConv(
@@ -102,15 +105,15 @@ class Torso(nn.Module):
             )(x)
             x = self._activate(x, f"{name}_norm", train, grid=True)
             layer += 1
-        return x.transpose(1, 2, 0, 3).reshape(-1, x.shape[3]).T
+        return x.reshape(-1, x.shape[3]).T
 
     @nn.nowrap
     def _activate(self, x: Array, name: str, train: bool, grid: bool = False) -> Array:
         x = x.astype(jnp.float32)
         if self.norm == "layer":
-            x = LayerNorm(0 if grid else 1, grid, name=name)(x.reshape(x.shape[0], -1)).reshape(x.shape)
+            x = LayerNorm(grid, name=name)(jax.lax.collapse(x, 0, 2) if grid else x).reshape(x.shape)
         elif self.norm == "batch":
-            x = nn.BatchNorm(not train, 0 if grid else -1, name=name)(x)
+            x = nn.BatchNorm(not train, 2 if grid else -1, name=name)(x)
         return nn.relu(x)
 
 

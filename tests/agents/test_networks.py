@@ -116,19 +116,19 @@ def test_mistakes(arguments, message):
         pqn.train(BANDIT, **arguments)
 
 
-@pytest.mark.parametrize(("axis", "centred"), [(1, False), (0, True)])
-def test_layer_norm_and_the_head_are_flaxs_to_the_second_derivative(axis, centred):
+@pytest.mark.parametrize(("shape", "centred"), [((5, 7), False), ((2, 5, 3), True), ((2, 33, 2), True)])
+def test_layer_norm_and_the_head_are_flaxs_to_the_second_derivative(shape, centred):
     def network(norm, dense):
         def output(params, x):
-            x = x - x.mean(axis, keepdims=True) if centred else x
+            x = x - x.mean(1, keepdims=True) if centred else x
             return jnp.sin(dense.apply(params[1], norm.apply(params[0], x))).sum()
 
         return output
 
-    norm, dense = nn.LayerNorm(reduction_axes=axis, feature_axes=axis), nn.Dense(2)
-    key, x = jax.random.key(0), 1 + jax.random.normal(jax.random.key(1), (5, 7))
+    norm, dense = nn.LayerNorm(reduction_axes=1, feature_axes=1), nn.Dense(2)
+    key, x = jax.random.key(0), 1 + jax.random.normal(jax.random.key(1), shape)
     params = optax.tree.random_like(key, (norm.init(key, x), dense.init(key, x)))
-    ours, flaxs = network(layers.LayerNorm(axis, centred), layers.head(2)), network(norm, dense)
+    ours, flaxs = network(layers.LayerNorm(centred), layers.head(2)), network(norm, dense)
     for derive in (lambda f: f, lambda f: jax.grad(f, (0, 1)), lambda f: jax.hessian(f, 1)):
         assert_same(jax.jit(derive(ours))(params, x), jax.jit(derive(flaxs))(params, x), 1e-4)
 

@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -58,14 +60,23 @@ def test_optimizers_match_optax(name):
     np.testing.assert_allclose(path(ours.transformation, scalars), path(theirs, None), rtol=2e-3, atol=1e-8)
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-def test_patch_convolution_matches_flax(stride):
-    x = jax.random.normal(jax.random.key(0), (2, 9, 12, 3))
+@pytest.mark.parametrize(("stride", "batch"), [(1, 2), (2, 33)])
+def test_patch_convolution_is_flaxs_to_the_second_derivative(stride, batch):
+    key = jax.random.key(1)
+    x = jax.random.normal(jax.random.key(0), (batch, 9, 12, 3))
     reference = nn.Conv(5, (3, 3), stride, "VALID", bias_init=nn.initializers.normal(1.0))
-    variables = jax.jit(reference.init)(jax.random.key(1), x)
+    point = (jax.jit(reference.init)(key, x), x)
+
+    def ours(variables, x):
+        return PatchConv(5, stride).apply(variables, x.transpose(1, 2, 3, 0)).transpose(3, 0, 1, 2)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def derivatives(convolve):
+        gradient = jax.grad(lambda *point: jnp.sin(convolve(*point)).sum() / batch, (0, 1))
+        return convolve(*point), jax.jvp(gradient, point, optax.tree.random_like(key, point))
+
     with jax.default_matmul_precision("highest"):
-        ours = jax.jit(PatchConv(5, stride).apply)(variables, x.transpose(3, 1, 2, 0))
-        assert_same(ours.transpose(3, 1, 2, 0), reference.apply(variables, x), 1e-5)
+        assert_same(derivatives(ours), derivatives(reference.apply), 1e-4)
 
 
 def test_the_conv_net_and_its_blocked_gradient_match_plain_flax():
