@@ -14,12 +14,12 @@ from jaxtyping import Array
 from pqn.config import parse_int
 from pqn.stability import checks
 from pqn.stability.checks import Floats
-from pqn.stability.data import Data, take
+from pqn.stability.data import Batch, Data, take
 from pqn.stability.problem import Problem, Term, ValueFn, as_params, count_params, in_float64, prepare
 from pqn.stability.verdict import TOLERANCE, Report, judge
 
 # The Jacobian's columns and the batch's rows that are worked on at once, which bounds the activations' memory.
-_COLUMNS, _ROWS = 32, 256
+_COLUMNS, _ROWS = 4, 256
 
 
 class JacobianTerms(NamedTuple):
@@ -98,7 +98,9 @@ def _sum_over_blocks(matrix: Callable[[Problem, Any], Array], problem: Problem, 
 
 @functools.partial(jax.jit, static_argnames="term")
 def _jacobian(problem: Problem, params: Any, term: Term) -> Array:
-    return _matrix(problem.jacobian_product(params, term), count_params(params))
+    product, indices = problem.jacobian_product(params, term), jnp.arange(count_params(params))
+    columns: Array = jax.lax.map(lambda i: product((indices == i).astype(float)), indices, batch_size=_COLUMNS)
+    return columns.T
 
 
 @jax.jit
@@ -106,16 +108,10 @@ def _gram(problem: Problem, params: Any) -> Array:
     """E[g gᵀ + g' g'ᵀ], whose null space is the directions that change no value."""
     flat, unravel = ravel_pytree(params)
 
-    def weighted_values(w: Array) -> Array:
-        later = jnp.where(problem.batch.terminated, 0, problem.next_values(unravel(w)))
-        return jnp.stack([problem.values(unravel(w)), later]) * jnp.sqrt(problem.batch.weight)
+    def weighted_values(w: Array, row: Batch) -> Array:
+        alone = problem.on(jax.tree.map(lambda leaf: leaf[None], row))
+        later = jnp.where(row.terminated, 0, alone.next_values(unravel(w)))
+        return jnp.concatenate([alone.values(unravel(w)), later]) * jnp.sqrt(row.weight)
 
-    _, forward = jax.linearize(weighted_values, flat)
-    backward = jax.linear_transpose(forward, flat)
-    return _matrix(lambda v: backward(forward(v))[0], flat.size)
-
-
-def _matrix(product: Callable[[Array], Array], size: int) -> Array:
-    indices = jnp.arange(size)
-    columns: Array = jax.lax.map(lambda i: product((indices == i).astype(float)), indices, batch_size=_COLUMNS)
-    return columns.T
+    gradients: Array = jax.vmap(jax.jacrev(weighted_values), (None, 0))(flat, problem.batch).reshape(-1, flat.size)
+    return gradients.T @ gradients
