@@ -3,34 +3,35 @@
     python -m benchmarks.environments [ENV ...] [--num-envs 128]
 
 Both time 32 steps of random actions, after 320 such steps, and keep the observations and rewards.
+They take turns, and a time is the median of 40.
 """
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnax
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from benchmarks.common import Report
 from pqn.engine.levers import levers_for
 from pqn.engine.rollout import Decision, reset, rollout
 from pqn.envs import Task
 
-STEPS = 32
+STEPS, WARM_UP, REPEATS = 32, 10, 40
 GAMES = [f"{game}-MinAtar" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")]
 
 
-def milliseconds(advance: Callable[..., Any], state: Any, actions: jax.Array) -> float:
-    seconds, advance = [], jax.jit(advance)
-    for key in list(jax.random.split(jax.random.key(1), 15)):
+def milliseconds(advance: Callable[..., Any], state: Any, actions: jax.Array) -> Iterator[float]:
+    advance = jax.jit(advance)
+    for key in list(jax.random.split(jax.random.key(1), WARM_UP + REPEATS)):
         start = time.perf_counter()
         state, _ = jax.block_until_ready(advance(state, key, actions))
-        seconds.append(time.perf_counter() - start)
-    return 1e3 * min(seconds[10:])
+        yield 1e3 * (time.perf_counter() - start)
 
 
 def measure(name: str, count: int) -> tuple[float, float]:
@@ -52,7 +53,9 @@ def measure(name: str, count: int) -> tuple[float, float]:
         return envs, (steps.observation, steps.reward)
 
     envs, actions = reset(task, key, count, ()), jax.random.randint(key, (STEPS, count), 0, task.num_actions)
-    return milliseconds(plain, envs.state, actions), milliseconds(ours, envs, actions)
+    turns = zip(milliseconds(plain, envs.state, actions), milliseconds(ours, envs, actions), strict=True)
+    theirs_ms, ours_ms = np.median(list(turns)[WARM_UP:], 0)
+    return theirs_ms, ours_ms
 
 
 def main() -> None:

@@ -60,7 +60,7 @@ def main() -> None:
                 (theirs, 0.97),
                 xycoords=("data", "axes fraction"),
                 rotation=90,
-                ha="right",
+                ha="left",
                 va="top",
                 color="grey",
             )
