@@ -25,8 +25,8 @@ _PAPER_IMAGES: Settings = dict(
 _FAST_IMAGES = _PAPER_IMAGES | dict(num_envs=1024, lr=2e-3, input_scale=1)
 _FAST_VECTORS: Settings = dict(lr=3e-3, hidden_sizes=(64, 64), eps_end=0.1, eps_decay=0.3)
 _RECURRENT: Settings = dict(
-    total_steps=2**22, num_steps=16, num_minibatches=32, lr=5e-3, lambda_=0.9, eps_end=0.35, hidden_sizes=(32,),
-    memory_size=32, reward_scale=0.1,
+    total_steps=2**22, num_steps=16, num_minibatches=32, lr=5e-3, gamma=0.995, lambda_=0.9, eps_end=0.5,
+    hidden_sizes=(32,), memory_size=32, reward_scale=0.1,
 )
 _ACTOR_CRITIC: Settings = dict(
     total_steps=2**21, num_minibatches=32, lr=1e-2, gamma=0.95, lambda_=0.5, noise_end=0.4, eps_decay=0.8,
@@ -42,7 +42,7 @@ _DQN: Settings = dict(
 # What the `fast` preset changes for each environment, with the algorithm that it was tuned for.
 _SMALL: Settings = dict(hidden_sizes=(32, 32), lr=1e-2)
 _SHORT = _SMALL | dict(total_steps=2**20)
-_REMEMBERING: Settings = dict(algorithm="recurrent", total_steps=2**21, eps_end=0.1)
+_REMEMBERING: Settings = dict(algorithm="recurrent", total_steps=2**21, gamma=0.99, eps_end=0.1)
 _BANDIT = _REMEMBERING | dict(lr=3e-3, lambda_=0.5)
 _TUNED: dict[str, Settings] = {
     "CartPole-v1": _SMALL | dict(
