@@ -60,7 +60,8 @@ def test_optimizers_match_optax(name):
     np.testing.assert_allclose(path(ours.transformation, scalars), path(theirs, None), rtol=2e-3, atol=1e-8)
 
 
-@pytest.mark.parametrize(("stride", "batch"), [(1, 2), (2, 33)])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("batch", [2, 33])
 def test_patch_convolution_is_flaxs_to_the_second_derivative(stride, batch):
     key = jax.random.key(1)
     x = jax.random.normal(jax.random.key(0), (batch, 9, 12, 3))
@@ -73,9 +74,10 @@ def test_patch_convolution_is_flaxs_to_the_second_derivative(stride, batch):
     @functools.partial(jax.jit, static_argnums=0)
     def derivatives(convolve):
         gradient = jax.grad(lambda *point: jnp.sin(convolve(*point)).sum() / batch, (0, 1))
-        return convolve(*point), jax.jvp(gradient, point, optax.tree.random_like(key, point))
+        return jax.jvp(gradient, point, optax.tree.random_like(key, point))
 
     with jax.default_matmul_precision("highest"):
+        assert_same(jax.jit(ours)(*point), reference.apply(*point), 1e-5)
         assert_same(derivatives(ours), derivatives(reference.apply), 1e-4)
 
 
